@@ -1,0 +1,34 @@
+"""Lines that show a job at work, or ending well."""
+
+from __future__ import annotations
+
+import re
+
+from orchestrator.diagnosis.lines import Line
+
+_PROGRESS = re.compile(
+    r"\b(?:step|steps|iter|iteration|epoch|update|batch|episode)\b['\"]?[ :=\[(#]{1,4}\d"
+    r"|loss['\"]?[ :=]{1,4}\d|\b(?:val_|eval_)?acc(?:uracy)?['\"]?[ :=]{1,4}\d|HTTP/1\.1\" 200",
+    re.IGNORECASE,
+)
+_SUCCESS = re.compile(
+    r"\b(?:training|train|run|job|eval\w{0,6}|fine-?tuning|inference|sweep|fit|all \w{1,20})"
+    r" (?:is |has |was )?(?:finished|completed?|done|succeeded|ended normally)\b"
+    r"|\b(?:done|finished|completed) (?:training|evaluat|successfully|in \d|after \d|\d)"
+    r"|\bsuccessfully (?:finished|completed)|\bexits successfully|max_(?:epochs|steps)=\d+` reached"
+    r"|\btrain_runtime\b|\b(?:saved|saving|wrote) (?:the )?final\b|\bmodel saved\b|\bbest (?:trial|val)"
+    r"|\bexit(?:ed)?(?: with)?(?: code| status)[ :=]{1,2}0\b|^\W{0,8}(?:done|finished|success)\W{0,8}$"
+    r"|\b\d+ passed\b",
+    re.IGNORECASE,
+)
+_TROUBLE = re.compile(
+    r"error|fail|abort|exiting|no progress|waiting|\bnan\b|(?:code|status)[ :=]{1,2}-?[1-9]", re.IGNORECASE
+)
+
+
+def shows_progress(line: Line) -> bool:
+    return line.is_bar or bool(_PROGRESS.search(line.text) and not _TROUBLE.search(line.text))
+
+
+def shows_success(line: Line) -> bool:
+    return not line.is_bar and bool(_SUCCESS.search(line.text) and not _TROUBLE.search(line.text))

@@ -1,0 +1,229 @@
+"""Find Python tracebacks and C++ terminations among a log's lines."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+
+from orchestrator.diagnosis.activity import shows_progress, shows_success
+from orchestrator.diagnosis.errors import Error, Incident, Origin
+from orchestrator.diagnosis.finding import Frame
+from orchestrator.diagnosis.frames import StackReader, is_top_level
+from orchestrator.diagnosis.lines import Line
+
+_HEADER = re.compile(r"Traceback \(most recent call last\)|^_{3,} (?:ERROR |test|Test)\S*.* _{3,}$")
+_CHAIN = re.compile(r"(During handling of the above exception)|The above exception was the direct cause")
+_GROUP_MARGIN = re.compile(r" {2,40}[|+](?: |$)")
+_GROUP_RULE = re.compile(r" {0,40}\+-[+-]")
+_ANNOUNCEMENTS = (
+    (re.compile(r"Exception in thread |Unhandled exception in thread"), Origin.THREAD),
+    (re.compile(r"Exception ignored |--- Logging error ---|Error in atexit\._run_exitfuncs"), Origin.IGNORED),
+    (re.compile(r"Process [\w:-]{1,60}:$|Error executing job with overrides|=+ FAILURES =+"), Origin.PROCESS),
+)
+_CLEAN_UP = re.compile(r"(?:__del__|_run_finalizers|_exitfunc) |.*/resource_tracker\.py$")
+_THREAD_START = "_bootstrap_inner"
+
+_MODULES = r"(?P<modules>(?:(?:[A-Za-z_]\w{0,60}|<locals>)\.){0,12})"
+_ERROR_NAME = r"(?:[A-Z_]\w{0,80}?)??(?:Error|Exception|ExceptionGroup)"
+_MESSAGE = r"(?:\([\w.]{1,80}\))?(?:: ?(?P<message>.*))?$"
+_ERROR = re.compile(rf"(?:E {{3,12}})?{_MODULES}(?P<name>{_ERROR_NAME}){_MESSAGE}")
+#: Any class can be raised, so after frames a name like `Unsupported` or `socket.timeout` counts too.
+_ANY_CLASS = re.compile(rf"(?:E {{3,12}})?{_MODULES}(?P<name>[A-Za-z_]\w{{0,80}}){_MESSAGE}")
+_CAMEL_CASE = re.compile(r"_?[A-Z]+[a-z]+[A-Z]")
+#: Python writes the name, the colon and the message apart, so another thread's text can come between.
+_TORN_ERROR = re.compile(
+    rf"(?<![A-Z_])(?=[A-Z])(?P<name>{_ERROR_NAME})(?:{_ERROR_NAME}){{0,3}}[ ^~]{{0,200}}:[ :^~]*(?P<message>.*)"
+)
+_TERMINATE = re.compile(r"terminate called after throwing an instance of '(?:\w+::)*(\w+)")
+_WHAT = re.compile(r"\s*what\(\): +(.*)")
+
+_ONE_LINE_ERRORS = frozenset(
+    ("KeyError", "IndexError", "NameError", "AttributeError", "ZeroDivisionError", "ModuleNotFoundError")
+)
+_END_OF_MESSAGE = re.compile(
+    r"Exception raised from |frame #\d|Set TORCH(?:DYNAMO_VERBOSE|_LOGS)|CUDA kernel errors might be"
+    r"|Search for `cudaError|You can suppress this exception|Set the environment variable HYDRA|\"\"\"$"
+    r"|\[[\w .:/-]{1,40}\]|wandb: |srun: |slurmstepd|make(?:\[\d\])?: |\+ |Connection to |\S+ exited with code"
+    r"|\S{1,300}:\d+: \w*(?:Warning|Error)|Fatal Python error|Killed$|Aborted|Segmentation fault|\S+: line \d+: "
+)
+_MAX_MESSAGE_LINES = 60
+_MAX_FRAMES = 2000
+#: So many lines from elsewhere may come between two parts of what is printed as one.
+_NEARBY = 4
+_MAX_FOREIGN_LINES = 200
+
+
+class _Writer:
+    """Parses what one process wrote."""
+
+    def __init__(self, incidents: list[Incident]) -> None:
+        self._incidents = incidents
+        self._stack = StackReader()
+        self._start = 0
+        self._open_headers = 0
+        self._interleaved = False
+        self._foreign_lines = 0
+        self._announced: Origin | None = None
+        self._last: Incident | None = None
+        self._continues_last = False
+        self._in_group = False
+        self._message_is_open = False
+
+    def read(self, index: int, line: Line) -> None:
+        text = self._without_group_margin(line.text)
+        if line.is_bar or not text:
+            self._message_is_open = False
+        elif self._read_boundary(index, line, text) or self._read_error(index, line, text):
+            self._foreign_lines = 0
+        elif self._message_is_open and self._continue_message(index, line, text):
+            pass
+        elif self._read_frame(index, text):
+            self._foreign_lines = 0
+        elif not text.startswith(" ") or not self._stack.frames:
+            self._read_foreign_line()
+
+    def _without_group_margin(self, text: str) -> str:
+        if "Exception Group Traceback" in text:
+            self._in_group = True
+        if not self._in_group:
+            return text
+        if _GROUP_RULE.match(text):
+            self._continues_last = "+-+" in text or text[-1] == "-" and " " in text.strip()
+            return ""
+        margin = _GROUP_MARGIN.match(text)
+        return text[margin.end() :] if margin else text
+
+    def _read_boundary(self, index: int, line: Line, text: str) -> bool:
+        """Reads the lines that begin a traceback or join two."""
+        origin = next((origin for start, origin in _ANNOUNCEMENTS if start.match(text.lstrip(" ^"))), None)
+        headers = len(_HEADER.findall(text))
+        chain = _CHAIN.search(text)
+        terminate = _TERMINATE.search(text)
+        if not (origin or headers or chain or terminate):
+            return False
+        if origin:
+            self._announced = origin
+        if chain and self._last:
+            self._last.errors[-1].was_being_handled = bool(chain[1])
+            self._continues_last = True
+        if headers:
+            self._open_traceback(index, headers)
+        self._message_is_open = False
+        if terminate:
+            self._last = Incident(Origin.PROCESS, index, index, [Error(terminate[1], line, [])])
+            self._incidents.append(self._last)
+            self._message_is_open = True
+        return True
+
+    def _open_traceback(self, index: int, headers: int) -> None:
+        last = self._last
+        if last and index - last.end <= _NEARBY and last.errors[-1].is_wrapper and not self._announced:
+            # A launcher's summary quotes a traceback too, but never on the very next line of a new job.
+            self._continues_last = self._continues_last or self._message_is_open
+        if self._foreign_lines > _NEARBY or not self._open_headers:
+            self._stack, self._start, self._open_headers, self._interleaved = StackReader(), index, 0, False
+        self._open_headers += headers
+        self._interleaved = self._interleaved or self._open_headers > 1
+
+    def _read_frame(self, index: int, text: str) -> bool:
+        if not self._open_headers and not self._stack.frames:
+            self._start = index
+        del self._stack.frames[_MAX_FRAMES // 2 : -_MAX_FRAMES // 2]
+        return self._stack.read(text, after_header=bool(self._open_headers))
+
+    def _read_foreign_line(self) -> None:
+        self._foreign_lines += 1
+        if self._foreign_lines > (_MAX_FOREIGN_LINES if self._open_headers else _NEARBY):
+            self._stack, self._open_headers, self._interleaved = StackReader(), 0, False
+            self._announced, self._continues_last, self._in_group = None, False, False
+
+    def _read_error(self, index: int, line: Line, text: str) -> bool:
+        match = self._match_error(text)
+        if not match:
+            return False
+        frames = self._stack.frames
+        message = match["message"]
+        error = Error(
+            match["name"], line, [message] if message else [], _untangled(frames, self._interleaved)
+        )
+        if self._continues_last and self._last:
+            incident = self._last
+        else:
+            start = self._start if frames or self._open_headers else index
+            incident = Incident(Origin.LOGGED, start, index, has_header=bool(self._open_headers))
+            self._incidents.append(incident)
+        incident.errors.append(error)
+        incident.end, incident.is_interleaved = index, self._interleaved
+        if incident.origin is Origin.LOGGED:
+            incident.origin = self._announced or _origin_of(error)
+        self._last, self._continues_last = incident, False
+        self._message_is_open = error.is_wrapper or (
+            not self._interleaved and error.name not in _ONE_LINE_ERRORS and ":" in text
+        )
+        self._open_headers = max(0, self._open_headers - 1)
+        if not self._open_headers:
+            self._stack, self._announced, self._interleaved = StackReader(), None, False
+        return True
+
+    def _match_error(self, text: str) -> re.Match[str] | None:
+        if not self._stack.frames:
+            quoted = self._message_is_open and not self._open_headers
+            return None if quoted else _ERROR.match(text)
+        if match := _ERROR.match(text) or (self._open_headers and _ERROR.match(text.lstrip())):
+            torn = self._interleaved and _TORN_ERROR.match(text, match.start("name"))
+            return torn or match
+        if (match := _ANY_CLASS.match(text)) and self._foreign_lines <= _NEARBY:
+            name = match["name"]
+            raised = f"raise {name}" in (self._stack.frames[-1].source or "")
+            if raised or _CAMEL_CASE.match(name) or (match["modules"] and name not in ("py", "sh", "log")):
+                return match
+        return _TORN_ERROR.search(text) if self._interleaved else None
+
+    def _continue_message(self, index: int, line: Line, text: str) -> bool:
+        assert self._last is not None
+        error = self._last.errors[-1]
+        if what := _WHAT.match(text):
+            error.line, text = line, what[1]
+        elif error.name == "RayTaskError" and self._stack.read(text, after_header=False):
+            # Ray quotes the task's frames and error with no header.
+            self._continues_last, self._message_is_open = True, False
+            return True
+        elif (
+            len(error.message_lines) >= _MAX_MESSAGE_LINES
+            or line.level not in ("", error.line.level)
+            or _END_OF_MESSAGE.match(text)
+            or (not text.startswith(" ") and (shows_progress(line) or shows_success(line)))
+        ):
+            # RemoteTraceback opens its quotation with three quotation marks.
+            self._message_is_open = error.is_wrapper and text == '"""'
+            return self._message_is_open
+        error.message_lines.append(text)
+        self._last.end = index
+        return True
+
+
+def _origin_of(error: Error) -> Origin:
+    if not error.frames:
+        return Origin.LOGGED
+    outermost = error.frames[0]
+    if outermost.function == _THREAD_START and error.line.level == "":
+        return Origin.THREAD
+    if _CLEAN_UP.match(f"{outermost.function} {outermost.file}"):
+        return Origin.IGNORED
+    # A handler's traceback starts at the function that holds the `try`.
+    return Origin.PROCESS if is_top_level(outermost) else Origin.LOGGED
+
+
+def _untangled(frames: list[Frame], interleaved: bool) -> list[Frame]:
+    """One copy of each frame, without the source lines: in a tangle they cannot be told apart."""
+    if not interleaved:
+        return list(frames)
+    return list(dict.fromkeys(Frame(frame.file, frame.line, frame.function) for frame in frames))
+
+
+def find_tracebacks(lines: list[Line], indexes: range) -> list[Incident]:
+    incidents: list[Incident] = []
+    writers: defaultdict[str, _Writer] = defaultdict(lambda: _Writer(incidents))
+    for index in indexes:
+        writers[lines[index].writer].read(index, lines[index])
+    return incidents
