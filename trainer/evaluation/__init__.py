@@ -1,0 +1,1 @@
+"""How many of the drafter's proposals the target accepts."""

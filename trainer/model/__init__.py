@@ -1,0 +1,1 @@
+"""The drafter, its loss and the kernels under them."""

@@ -1,0 +1,1 @@
+"""Workers, optimiser, checkpoints and the loop that drives them."""
