@@ -32,7 +32,10 @@ SSHD_DEFAULTS = {
 }
 # sshd writes its pid file once it listens, and removes it after it has stopped listening.
 RESTART_SSHD = """
-wait_until() { for _ in $(seq 3000); do test "$@" && return; sleep 0.01; done; cat /var/sshd.log >&2; exit 1; }
+wait_until() {
+    for _ in $(seq 3000); do test "$@" && return; sleep 0.01; done
+    cat /var/sshd.log >&2; exit 1
+}
 if [ -e /run/sshd.pid ]; then kill "$(cat /run/sshd.pid)"; wait_until ! -e /run/sshd.pid; fi
 /usr/sbin/sshd -t && /usr/sbin/sshd -E /var/sshd.log && wait_until -s /run/sshd.pid
 """
