@@ -1,0 +1,1 @@
+"""Search an environment's installed Python sources without importing them."""
