@@ -8,7 +8,8 @@ from orchestrator.diagnosis.lines import Line
 
 _PROGRESS = re.compile(
     r"\b(?:step|steps|iter|iteration|epoch|update|batch|episode)\b['\"]?[ :=\[(#]{1,4}\d"
-    r"|loss['\"]?[ :=]{1,4}\d|\b(?:val_|eval_)?acc(?:uracy)?['\"]?[ :=]{1,4}\d|HTTP/1\.1\" 200",
+    r"|loss['\"]?[ :=]{1,4}\d|\b(?:val_|eval_)?acc(?:uracy)?['\"]?[ :=]{1,4}\d"
+    r"|HTTP/1\.1\" 200|\bTrial \d+ finished",
     re.IGNORECASE,
 )
 _SUCCESS = re.compile(
@@ -26,8 +27,15 @@ _TROUBLE = re.compile(
 )
 
 
+#: A job that gives up saves its state and lets its tracker sum up, and both name the last step.
+_WINDING_UP = re.compile(r"^wandb: |\bsav(?:ing|ed)\b", re.IGNORECASE)
+
+
 def shows_progress(line: Line) -> bool:
-    return line.is_bar or bool(_PROGRESS.search(line.text) and not _TROUBLE.search(line.text))
+    text = line.text
+    return line.is_bar or bool(
+        _PROGRESS.search(text) and not (_TROUBLE.search(text) or _WINDING_UP.search(text))
+    )
 
 
 def shows_success(line: Line) -> bool:

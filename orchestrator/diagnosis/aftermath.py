@@ -7,13 +7,17 @@ from bisect import bisect_right
 
 from orchestrator.diagnosis.activity import shows_progress, shows_success
 from orchestrator.diagnosis.errors import Incident, Origin
+from orchestrator.diagnosis.finding import Frame
 from orchestrator.diagnosis.frames import is_library
 from orchestrator.diagnosis.lines import Line
 
 _HANDLING = re.compile(
-    r"\b(?:skip|retry|retries|ignor|continu|recover|restart|resum|falling back|falls? ?back|optional|disabl"
-    r"|non-?fatal|trying again|reducing|halving|will use|WON'T CONVERT|Trial \d+ failed)",
+    r"\b(?:skip|retry|ignoring|continuing|recover|will restart|fall(?:ing|s)? ?back|optional|non-?fatal"
+    r"|trying again|reducing|halving|will use|WON'T CONVERT|Trial \d+ failed)",
     re.IGNORECASE,
+)
+_HOUSEKEEPING = re.compile(
+    r"/(?:wandb|tqdm|mlflow|sentry_sdk|multiprocessing)/|/pin_memory\.py|python[\d.]+/\w+\.py"
 )
 #: A job that gives up after logging an error still prints a few lines as it ends.
 _MAX_CLOSING_LINES = 40
@@ -24,6 +28,7 @@ class Aftermath:
     def __init__(self, lines: list[Line], incidents: list[Incident], exit_code: int | None) -> None:
         self._lines = lines
         self._exit_code = exit_code
+        self._last_incident_start = max((incident.start for incident in incidents), default=-1)
         quoted = bytearray(len(lines))
         for incident in incidents:
             quoted[incident.start : incident.end + 1] = b"\1" * (incident.end + 1 - incident.start)
@@ -51,48 +56,59 @@ class Aftermath:
     def went_on(self, index: int) -> bool:
         return self._last_success > index or self.worked_between(index, len(self._lines))
 
-    def _ended_well(self, incident: Incident) -> bool:
-        return self._exit_code == 0 or (self._exit_code is None and self._last_success > incident.end)
+    def _is_played_down(self, incident: Incident) -> bool:
+        """Whether it was logged as a warning or less, or under one."""
+        heading = self._lines[max(0, incident.start - 1) : incident.start + 1]
+        return incident.errors[-1].line.level in ("W", "I", "D") or any(
+            line.level == "W" for line in heading if incident.origin is Origin.LOGGED
+        )
 
-    def _is_called_handled(self, incident: Incident) -> bool:
-        around = self._lines[max(0, incident.start - 2) : incident.start + 1]
-        if incident.errors[-1].line.level in ("W", "I", "D") or any(
-            line.level == "W" for line in around[-2:]
-        ):
-            return True
-        after = self._lines[incident.end : incident.end + 3]
-        return any(_HANDLING.search(line.text) for line in around + after if line.text[0] != " ")
+    def _says_it_goes_on(self, start: int, stop: int) -> bool:
+        lines = self._lines[max(0, start) : stop]
+        return any(_HANDLING.search(line.text) for line in lines if line.text[0] != " ")
 
     def was_survived(self, incident: Incident) -> bool:
-        if incident.origin is Origin.IGNORED:
-            return True
         frames = [frame for error in incident.errors for frame in error.frames]
         if incident.origin is Origin.THREAD:
-            # A tracker's or a progress bar's own thread can die without harm to the job.
-            ends_well = self._exit_code == 0 or self._last_success >= 0 or self.went_on(incident.end)
-            return ends_well and bool(frames) and all(_is_housekeeping(frame.file) for frame in frames)
+            return self._survived_thread(incident, frames)
         if incident.origin is Origin.PROCESS:
-            # Output alone proves nothing: other ranks go on, and a dying process flushes its buffer.
-            worked = self.worked_between(incident.end, len(self._lines))
-            if self._ended_well(incident):
-                return worked or (bool(frames) and self._is_called_handled(incident))
-            return worked and bool(frames) and incident.errors[-1].line.level == "W"
+            return self._survived_death(incident, frames)
+        return incident.origin is Origin.IGNORED or self._survived_logged_error(incident, frames)
+
+    def _survived_thread(self, incident: Incident, frames: list[Frame]) -> bool:
+        """A tracker's or a progress bar's own thread can die without harm to the job."""
+        is_housekeeping = bool(frames) and all(_HOUSEKEEPING.search(frame.file) for frame in frames)
+        return is_housekeeping and (
+            self._exit_code == 0 or self._last_success >= 0 or self.went_on(incident.end)
+        )
+
+    def _survived_death(self, incident: Incident, frames: list[Frame]) -> bool:
+        """It looks fatal, but a `try` at top level, a child process or a restart look the same."""
+        # Output alone proves nothing: other ranks go on, and a dying process flushes its buffer.
+        worked = self.worked_between(incident.end, len(self._lines))
+        ended_well = self._exit_code == 0 or (self._exit_code is None and self._last_success > incident.end)
+        if worked and (ended_well or self._is_played_down(incident)):
+            return True
+        if not frames or incident.errors[-1].line.rank is not None:
+            return False
+        if (worked or ended_well or self._last_incident_start > incident.end) and self._says_it_goes_on(
+            incident.end + 1, incident.end + 3
+        ):
+            return True
+        return ended_well and self._says_it_goes_on(incident.start - 2, incident.start + 1)
+
+    def _survived_logged_error(self, incident: Incident, frames: list[Frame]) -> bool:
         if self._exit_code == 0 or self.went_on(incident.end):
             return True
         lines_after = len(self._plain) - bisect_right(self._plain, incident.end)
         if lines_after > (_MAX_CLOSING_LINES if frames else _MAX_CLOSING_LINES_OF_BARE_ERROR):
-            return not self._exit_code or not frames
-        in_library_only = bool(frames) and all(is_library(frame) for frame in frames)
-        if in_library_only and 0 <= self._last_success < incident.start:
+            # With a later report of a death, this is the best account of it that there is.
+            return not frames or not (self._exit_code or self._last_incident_start > incident.end)
+        if 0 <= self._last_success < incident.start and frames and all(map(is_library, frames)):
             return True
-        return self._is_called_handled(incident) and (
-            lines_after > 0 or incident.errors[-1].line.level == "W"
+        if incident.errors[-1].line.level == "W":
+            return True
+        says_so = self._is_played_down(incident) or self._says_it_goes_on(
+            incident.start - 2, incident.end + 3
         )
-
-
-def _is_housekeeping(file: str) -> bool:
-    return bool(
-        re.search(
-            r"/(?:wandb|tqdm|mlflow|sentry_sdk|multiprocessing)/|/pin_memory\.py|python[\d.]+/\w+\.py", file
-        )
-    )
+        return says_so and lines_after > 0 and not self._exit_code

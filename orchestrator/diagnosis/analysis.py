@@ -6,7 +6,7 @@ import re
 from typing import BinaryIO
 
 from orchestrator.diagnosis.aftermath import Aftermath
-from orchestrator.diagnosis.catalogue import HOST_OOM, KINDS, NONE, UNKNOWN
+from orchestrator.diagnosis.catalogue import HOST_OOM, KINDS, NONE, UNKNOWN, Kind
 from orchestrator.diagnosis.classify import Cause, classify, with_clues
 from orchestrator.diagnosis.deaths import find_deaths, find_last_words
 from orchestrator.diagnosis.dumps import read_dumps
@@ -23,6 +23,7 @@ from orchestrator.diagnosis.tracebacks import find_tracebacks
 _SIGNAL_BASE = 128
 _MAX_CAUSES = 200
 _LAST_LINES = 3
+_MAX_TELLINGS = 4
 _RANK_IN_TEXT = re.compile(r"(?:\bRank |local_rank: |-- Process |^process )(\d{1,6})\b")
 
 
@@ -52,13 +53,13 @@ def diagnose(stream: BinaryIO, exit_code: int | None = None, *, oom_killed: bool
         return finding
     end = root.incident.start if root else len(lines)
     failed = bool(root or exit_code)
-    if (failed or exit_code is None) and (words := find_last_words(lines[:end], failed)):
-        if not root or words.kind not in (UNKNOWN.id, root.kind.id):
-            return _report(with_clues(classify(words), lines), causes, lines)
+    words = find_last_words(lines[:end], failed) if failed or exit_code is None else None
+    if words and (not root or words.kind not in (UNKNOWN.id, root.kind.id)):
+        return _report(with_clues(classify(words), lines), causes, lines)
     if root:
         return _report(root, causes, lines)
     if exit_code:
-        return _bare_status(UNKNOWN.id, f"Exit status {exit_code}", lines, causes)
+        return _bare_status(UNKNOWN, f"Exit status {exit_code}", lines, causes)
     return finding_of(NONE)
 
 
@@ -66,7 +67,7 @@ def _by_status(
     lines: list[Line], causes: list[Cause], exit_code: int | None, oom_killed: bool, aftermath: Aftermath
 ) -> Finding | None:
     if oom_killed and (exit_code != 0 or causes):
-        return _bare_status(HOST_OOM.id, "The kernel killed a process for lack of memory", lines, causes)
+        return _bare_status(HOST_OOM, "The kernel killed a process for lack of memory", lines, causes)
     # Before the signal, since a job that hangs ends by being killed.
     for dump in read_dumps(lines) if exit_code != 0 else ():
         is_crash_report = any(t.heading.text.startswith("Current") for t in dump.threads) and causes
@@ -74,15 +75,15 @@ def _by_status(
             return deadlock
     for kind in KINDS:
         if kind.signal and exit_code == _SIGNAL_BASE + kind.signal:
-            return _bare_status(kind.id, f"Exit status {exit_code}: signal {kind.signal}", lines, causes)
+            return _bare_status(kind, f"Exit status {exit_code}: signal {kind.signal}", lines, causes)
     return None
 
 
-def _bare_status(kind_id: str, message: str, lines: list[Line], causes: list[Cause]) -> Finding:
+def _bare_status(kind: Kind, message: str, lines: list[Line], causes: list[Cause]) -> Finding:
     return finding_of(
-        next(kind for kind in KINDS if kind.id == kind_id),
+        kind,
         message=message,
-        identity=message if kind_id == UNKNOWN.id else "",
+        identity=message if kind is UNKNOWN else "",
         evidence=lines[-_LAST_LINES:],
         consequences=(cause.error.text for cause in causes),
     )
@@ -95,7 +96,8 @@ def _report(root: Cause, causes: list[Cause], lines: list[Line]) -> Finding:
     is_own = bool(error.name) and not error.is_wrapper
     message = error.message
     if not error.name:
-        message = " ".join(dict.fromkeys(cause.error.message for cause in [root, *same[:4]]))
+        tellings = [cause.error.message for cause in [root, *same] if not cause.error.name]
+        message = "; ".join(list(dict.fromkeys(tellings))[:_MAX_TELLINGS])
     later = [
         link.text
         for cause in [root, *causes]

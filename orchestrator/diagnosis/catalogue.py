@@ -37,9 +37,13 @@ class Kind:
 
 
 _GPU_ERROR = r"cuda|cublas|cudnn|cusolver|cusparse|cufft|nccl|triton|AcceleratorError|an engine|SIGABRT|abort"
-_NO_GPU_ERROR = r"cuda|gpu|nccl|nvml|device|accelerator|bf16|half"
+_NO_GPU_ERROR = r"^(?:Runtime|Assertion|Value|Exception|Dist|Misconf).{0,300}(?:cuda|gpu|nccl|nvml|bf16)"
 _LOST_WORKER = r"DataLoader worker|nccl|DistBackendError|SIGBUS|bus error|EOFError|ConnectionReset"
-_NOT_FINITE = r"(?:(?<![a-z])(?:nans?|infs?|infinite|infinity)(?![a-z])|non-? ?finite|not finite)"
+_NOT_FINITE = (
+    r"(?<![\w/])(?:nans?|infs?|infinite|infinity|non-? ?finite|not finite)"
+    # Not in a name, and not in a count of none.
+    r"(?!\w|/(?!inf|nan)|[\w ]{0,16}[:=] {0,8}(?:0\b|False))"
+)
 _TRAINED_VALUE = r"(?:loss|grad|norm\b|logits|weights|activations|training|outputs?\b|tensor)"
 
 
@@ -169,7 +173,7 @@ KINDS = (
         '{"BLOCK_M": 32, "BLOCK_N": 32}, and BLOCK_M1, BLOCK_N1, BLOCK_M2 and BLOCK_N2 for the backward. '
         "A smaller head size or 16-bit inputs also need less.",
         messages=(
-            r"OutOfResources|out of resource: |Required: \d+,? Hardware limit",
+            r"OutOfResources[:(]|out of resource: |Required: \d+,? Hardware limit",
             r"too many resources requested for launch|uses too much shared (?:data|memory)",
             r"Register allocation failed|Insufficient registers|No valid triton configs\.?$",
         ),
@@ -213,7 +217,6 @@ KINDS = (
             r"requires a newer (?:CUDA )?driver|not supported in the installed CUDA driver",
             r"unsatisfied condition: cuda>=|undefined symbol: (?-i:nvmlDevice|cu[A-Z])",
         ),
-        deaths=(r"^Failed to initialize NVML: Driver/library version mismatch",),
         clues=(
             Clue(
                 r"Driver/library version mismatch|\bError 80[34]\b|driver on your system is too old"
@@ -416,10 +419,12 @@ KINDS = (
             r"block_mask was created for|block_mask\.shape|block size must be divisible by BLOCK_[MN]",
             r"NYI: (?:Currently non power of 2 embedding|embedding dimension of the query)|SPARSE_\w+_BLOCK_SIZE",
             r"Q seqlen must be smaller than the block_mask|KV seqlen must be smaller|FlexAttention (?:is|does)",
-            r"Expect (?:query and key/value to have the same (?:number of heads|embedding)|number of query heads)",
+            r"Expect (?:query and key/value to have the same|number of query heads)|sliced BlockMask",
+            r"must be divisible by (?:Q|KV)_BLOCK_SIZE|NYI: query, key, and value must be 4D",
+            r"query heads sharing the same KV head must be power of 2",
         ),
         frames=(
-            r"^(?:Value|Assertion|NotImplemented)Error @ [^@]*flex_attention\.py:",
+            r"^(?:Value|Assertion|NotImplemented)Error @ [^@]*attention/flex_attention\.py:",
             r"^(?:Value|Assertion)Error @ [^@]*_inductor/kernel/flex",
         ),
         clues=(

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from orchestrator.diagnosis.catalogue import BY_ID, KINDS, UNKNOWN, USER_ERROR, Kind
 from orchestrator.diagnosis.errors import Error, Incident
+from orchestrator.diagnosis.frames import python_frame
 from orchestrator.diagnosis.lines import Line
 
 #: Kinds that say where a failure surfaced rather than why, and so yield to any better evidence.
@@ -21,6 +22,7 @@ _CONTROL_FLOW = ("Empty", "StopIteration", "CancelledError", "GeneratorExit")
 _INNERMOST_FRAMES = 3
 _MAX_TEXT = 6000
 _CLUE_WITHIN_LINES = 5000
+_TORN_WITHIN_LINES = 12
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,7 @@ def _kind_of(error: Error) -> Kind:
     by_message = None
     if error.name not in _QUOTES_DATA:
         # The first line decides if it can, since the others may belong to someone else.
-        first_line = f"{error.name}: {error.message_lines[0]}" if error.message_lines else error.text
-        by_message = kind_of_message(first_line)
+        by_message = kind_of_message(error.headline)
         if not by_message or by_message.id in VAGUE_KINDS:
             by_message = kind_of_message(error.text) or by_message
     if by_message and by_message.id not in (*VAGUE_KINDS, "disk-full"):
@@ -84,6 +85,8 @@ def with_clues(cause: Cause, lines: list[Line]) -> Cause:
     """Looks around the error for a line that explains it better, or that bears it out."""
     text = " ".join(error.text[:_MAX_TEXT] for error in cause.incident.errors[:8])
     end = cause.incident.end
+    if cause.incident.is_interleaved and cause.kind.id in VAGUE_KINDS:
+        cause = _with_torn_message(cause, lines)
     nearby = lines[max(0, end - _CLUE_WITHIN_LINES) : end + _CLUE_WITHIN_LINES // 10]
     for kind in KINDS:
         for clue in kind.clues:
@@ -92,6 +95,20 @@ def with_clues(cause: Cause, lines: list[Line]) -> Cause:
             )
             if (applies or kind is cause.kind) and (line := _first_match(clue.line, nearby)):
                 return Cause(cause.incident, kind, cause.error, (*cause.support, line))
+    return cause
+
+
+def _with_torn_message(cause: Cause, lines: list[Line]) -> Cause:
+    """In a tangle of tracebacks, a message may land lines away from the name of its exception."""
+    end = cause.incident.end
+    for line in lines[end : end + _TORN_WITHIN_LINES]:
+        kind = None if python_frame(line.text) else kind_of_message(line.text)
+        if kind and kind.id not in VAGUE_KINDS:
+            return Cause(
+                cause.incident,
+                kind,
+                replace(cause.error, line=line, message_lines=[line.text.lstrip(" :^~")]),
+            )
     return cause
 
 

@@ -27,8 +27,7 @@ class Origin(Enum):
 _WRAPPER = re.compile(
     r"(?:\w*ExceptionGroup|_?RemoteTraceback|ProcessRaisedException|ProcessExitedException|ChildFailedError"
     r"|RayTaskError|TrainingFailedError|WorkerGroupError|RetryError)\b"
-    r"|\w+: (?:Caught \w+ in (?:DataLoader worker|replica|pin memory)|An exception occurred in a subprocess"
-    r"|-- Process \d+ terminated with the following error)"
+    r"|\w+: (?:Caught \w+ in (?:DataLoader worker|replica|pin memory)|An exception occurred in a subprocess)"
     r"|CalledProcessError: Command '\[?'?[^ ]{0,200}(?:python[\d.]*|torchrun|deepspeed|accelerate)\b"
 )
 
@@ -53,8 +52,13 @@ class Error:
         return f"{self.name}: {self.message}" if self.name else self.message
 
     @property
+    def headline(self) -> str:
+        first = self.message_lines[0] if self.message_lines else ""
+        return f"{self.name}: {first}" if self.name else first
+
+    @property
     def is_wrapper(self) -> bool:
-        return bool(_WRAPPER.match(self.text))
+        return bool(_WRAPPER.match(self.headline))
 
 
 @dataclass
@@ -66,7 +70,6 @@ class Incident:
     start: int
     end: int
     errors: list[Error] = field(default_factory=list)
-    has_header: bool = False
     #: Other tracebacks were being written into the same lines.
     is_interleaved: bool = False
     #: Set where a line tells the kind by itself.

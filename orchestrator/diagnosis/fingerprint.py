@@ -9,11 +9,12 @@ from orchestrator.diagnosis.finding import Frame
 from orchestrator.diagnosis.frames import is_library
 
 _VARYING = (
-    # Run folders, temporary files and numbered checkpoints: of a path, only the file's suffix stays.
-    (re.compile(r"[\w.~+@=-]{0,200}(?:/[\w.~+@=-]{1,200})+/?"), "PATH"),
-    (re.compile(r"\b0x[0-9a-f]+\b|\b(?=[a-z-]{0,40}\d)[0-9a-z-]{12,}\b", re.IGNORECASE), "0"),
-    (re.compile(r"-?\d+(?:\.\d+)?(?:e[+-]?\d+)?(?: ?(?:[KMGT]i?B|bytes))?"), "0"),
-    (re.compile(r"0(?:, ?0)+"), "0"),
+    # Run folders and temporary files: of a path only the file's name stays, and only if it has a suffix.
+    (re.compile(r"(?<![\w.~+@=-])[\w.~+@=-]*(?:/[\w.~+@=-]+)*/(?:([\w+-]+\.\w+)|[\w.~+@=-]*)"), r"/\1"),
+    (re.compile(r"\b0x[0-9a-f]+\b|\btmp\w{8}\b|\b(?=[a-z-]{0,40}\d)[0-9a-z-]{12,}\b", re.IGNORECASE), "0"),
+    # Figures, except in a quoted name such as 'conv1'.
+    (re.compile(r"('[A-Za-z_][\w.]*')|-?\d+(?:\.\d+)?(?:e[+-]?\d+)?(?: ?(?:[KMGT]i?B|bytes))?"), r"\1#"),
+    (re.compile(r"#(?:, ?#)+"), "#"),
 )
 #: Libraries go on, after one sentence, with figures and hints that come and go.
 _FIRST_SENTENCE = re.compile(r".{12,}?\.(?= [A-Z])|.*")

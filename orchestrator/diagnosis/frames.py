@@ -56,6 +56,8 @@ class StackReader:
         self.frames: list[Frame] = []
         self._expects_source = False
         self._rich_heading = ""
+        #: Of rich's box, if the traceback came in one.
+        self.width = 0
 
     def read(self, text: str, after_header: bool) -> bool:
         """Whether the line was a frame, or the source of one."""
@@ -73,6 +75,9 @@ class StackReader:
             frame = self._rich_frame(text)
         elif after_header:
             frame = next(filter(None, (_frame(style.match(text)) for style in _OTHER_STYLES)), None)
+            self._expects_source = frame is not None
+        if text.startswith("╰"):
+            self.width = len(text)
         if frame:
             self.frames.append(frame)
         return frame is not None or text.startswith(("│", "╰"))

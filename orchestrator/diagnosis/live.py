@@ -21,7 +21,7 @@ _BAD_LOSS = re.compile(
 #: A best loss starts at infinity, and a loss scaler skips a step now and then.
 _HARMLESS = re.compile(rb"(?:best|min|lowest|prev)[\w ]{0,12}[lL]$|stop_on_[lL]$", re.IGNORECASE)
 _SKIPPED = re.compile(rb"skip|overflow", re.IGNORECASE)
-_LINE_END = re.compile(rb"[\r\n]|\Z")
+_LINE_END = re.compile(rb"[\r\n]")
 
 
 class Sign(NamedTuple):
@@ -35,17 +35,19 @@ class LiveScanner:
 
     def __init__(self) -> None:
         self._unfinished = b""
-        self._searches = {"thread-died": _find_dead_thread, "nan-loss": _find_bad_loss}
+        self._searches = {"thread-died": _find_dead_thread, "nan-loss": find_bad_loss}
 
     def feed(self, chunk: bytes) -> list[Sign]:
         if not self._searches:
             return []
         text = self._unfinished + chunk
-        end = max(text.rfind(b"\n"), text.rfind(b"\r"), len(text) - _MAX_CARRY - 1) + 1
-        self._unfinished = text[end:]
+        end = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
+        self._unfinished = text[end:][-_MAX_CARRY:]
+        # A line too long to hold back is searched as far as it has come.
+        text = text if len(text) - end > _MAX_CARRY else text[:end]
         signs = []
         for kind, search in list(self._searches.items()):
-            if line := search(text, end):
+            if line := search(text):
                 signs.append(
                     Sign(kind, one_line(without_colours(line.decode(errors="replace")), _MAX_DETAIL))
                 )
@@ -57,16 +59,15 @@ def _rest_of_line(text: bytes, start: int) -> bytes:
     return _LINE_END.split(text[start : start + _MAX_DETAIL], maxsplit=1)[0]
 
 
-def _find_dead_thread(text: bytes, end: int) -> bytes | None:
+def _find_dead_thread(text: bytes) -> bytes | None:
     start = text.find(_THREAD_DIED)
-    return _rest_of_line(text, start).rstrip(b": ") if 0 <= start < end else None
+    return _rest_of_line(text, start).rstrip(b": ") if start >= 0 else None
 
 
-def _find_bad_loss(text: bytes, end: int) -> bytes | None:
+def find_bad_loss(text: bytes) -> bytes | None:
+    """The first line that reports a loss which is not finite."""
     for match in _BAD_LOSS.finditer(text):
-        if match.start() >= end:
-            break
-        before = _LINE_END.split(text[max(0, match.start() - _MAX_DETAIL // 2) : match.start()])[-2]
+        before = _LINE_END.split(text[max(0, match.start() - _MAX_DETAIL // 2) : match.start()])[-1]
         line = before + _rest_of_line(text, match.start())
         if before[-1:] in (b"l", b"L") and not _HARMLESS.search(before) and not _SKIPPED.search(line):
             return line

@@ -16,12 +16,14 @@ _PLACE = r"[\w./<>-]{1,120}:\d{1,6}"
 _KNOWN = re.compile(
     "|".join(
         (
-            r"\[(?:rank|default|Rank |RANK |rank: ?)(?P<rank>\d{1,6})\](?::[ ]?|[ ])",
+            r"\[(?:rank|Rank |RANK |rank: ?)(?P<rank>\d{1,6})\](?::[ ]?|[ ])",
+            r"\[default(?P<local_rank>\d{1,6})\]:",
             r"\[\d{1,4},(?P<mpi_rank>\d{1,6})\]<std(?:out|err)>:",
             r"[ ]{0,3}(?P<slurm_rank>\d{1,4}):(?:[ ]|$)",
             r"(?P<actor>\([\w .:<>-]{0,80}pid=\d{1,8}(?:, ip=[\d.]{7,15})?\))[ ]?",
             rf"(?P<glog>[IWEFV])\d{{4}} {_CLOCK} +\d{{1,20}} {_PLACE}\](?: \[\d+/\d+(?:_\d+)?\])?[ ]?",
             rf"\[(?P<c10>[IWEF])(?:\d{{3,4}} {_CLOCK})? {_PLACE}\][ ]?",
+            rf"\[(?P<letter>[IWEC]) {_TIME}(?: \w{{1,20}})?\][ ]?",
             rf"(?P<leading_level>{_LEVEL}) {_TIME} \[?{_PLACE}\][ ]?",
             rf"\[{_TIME}\] (?:[\w.]{{1,80}}: )?\[(?P<later_level>{_LEVEL})\][ ]?",
             rf"\[{_TIME}\][ ]?|{_TIME}(?: std(?:out|err) [FP])?(?:[ ]|$)",
@@ -30,7 +32,7 @@ _KNOWN = re.compile(
         )
     )
 )
-_RANK_GROUPS = ("rank", "mpi_rank", "slurm_rank")
+_RANK_GROUPS = ("rank", "local_rank", "mpi_rank", "slurm_rank")
 _WRITER_GROUPS = ("actor", "unit", "service")
 _MAX_STACKED = 6
 _LEVEL_WORD = re.compile(rf"\b(?:{_LEVEL})\b")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from enum import IntEnum
 
 from orchestrator.diagnosis.aftermath import Aftermath
 from orchestrator.diagnosis.catalogue import UNKNOWN
@@ -19,16 +20,34 @@ _BEREAVED = re.compile(
 )
 
 
-def _depth(cause: Cause) -> int:
-    """Lower is nearer the root."""
+class _Depth(IntEnum):
+    """How far from the root an error is likely to be."""
+
+    FATAL_ERROR = 0
+    LOGGED_ERROR = 1
+    #: A line of a library's, such as a kernel's failed assertion. An exception usually follows it.
+    LINE_ONLY = 2
+    FAILED_COLLECTIVE = 3
+    LOST_PEER = 4
+    LAUNCHER_REPORT = 5
+
+
+def _depth(cause: Cause) -> _Depth:
     is_vague = cause.kind.id in VAGUE_KINDS
     if is_vague and (cause.error.is_wrapper or (cause.kind is UNKNOWN and not cause.error.name)):
-        return 4
+        return _Depth.LAUNCHER_REPORT
     if cause.kind.id == "nccl-failure":
-        return 2
+        return _Depth.FAILED_COLLECTIVE
     if is_vague and _BEREAVED.search(cause.error.text[:400]):
-        return 3
-    return 1 if cause.incident.origin is Origin.LOGGED else 0
+        return _Depth.LOST_PEER
+    if not cause.error.name and not cause.kind.signal:
+        return _Depth.LINE_ONLY
+    return _Depth.LOGGED_ERROR if cause.incident.origin is Origin.LOGGED else _Depth.FATAL_ERROR
+
+
+def is_aftereffect(cause: Cause) -> bool:
+    """Whether it only shows that something else had gone wrong."""
+    return _depth(cause) >= _Depth.FAILED_COLLECTIVE
 
 
 def choose_root(causes: list[Cause], aftermath: Aftermath) -> Cause:
@@ -37,34 +56,29 @@ def choose_root(causes: list[Cause], aftermath: Aftermath) -> Cause:
     candidates = [cause for cause in causes if _depth(cause) == depth]
     root = candidates[0]
     for later in candidates[1:]:
-        # A process that died, and was started again, is history.
-        restarted = aftermath.worked_between(root.incident.end, later.incident.start)
-        if restarted and root.incident.origin is not Origin.THREAD and root.kind is not later.kind:
-            root = later if root.error.line.writer == later.error.line.writer and later.error.name else root
+        if _was_restarted(root, later, aftermath):
+            root = later
     return _best_telling(root, causes)
+
+
+def _was_restarted(first: Cause, later: Cause, aftermath: Aftermath) -> bool:
+    """A process that died and was started again is history. A crash on its way out is no second life."""
+    return (
+        first.incident.origin is not Origin.THREAD
+        and later.kind.id not in (first.kind.id, "segfault")
+        and first.error.line.writer == later.error.line.writer
+        and aftermath.worked_between(first.incident.end, later.incident.start)
+    )
 
 
 def _best_telling(root: Cause, causes: list[Cause]) -> Cause:
     """The same failure is often told twice: by a line and an exception, or by two tangled threads."""
-    alike = [cause for cause in causes if cause.kind is root.kind and cause.error.name]
-    if not root.error.name and root.kind.signal is None:
-        named = [cause for cause in alike if not cause.error.is_wrapper]
-        vague = [cause for cause in causes if cause.kind is UNKNOWN and cause.error.frames]
-        if named or root.kind.id == "device-assert":
-            return next(iter(named + [cause for cause in vague if not cause.error.is_wrapper]), root)
+    if not root.error.name:
+        named = (c for c in causes if c.kind is root.kind and c.error.name and not c.error.is_wrapper)
+        return next(named, root)
     if root.incident.is_interleaved:
-        tangled = [
-            cause
-            for cause in causes
-            if cause.incident.start == root.incident.start and cause.error.name == root.error.name
-        ]
+        tangled = [cause for cause in causes if cause.incident.start == root.incident.start]
         # The last to finish has the line to itself.
-        return max(
-            reversed(tangled), key=lambda cause: (cause.kind.id not in VAGUE_KINDS, bool(cause.error.message))
-        )
+        alike = [cause for cause in reversed(tangled) if cause.error.name == root.error.name]
+        return max(alike, key=lambda cause: (cause.kind.id not in VAGUE_KINDS, bool(cause.error.message)))
     return root
-
-
-def is_aftereffect(cause: Cause) -> bool:
-    """Whether it only shows that something else had gone wrong."""
-    return _depth(cause) >= 2

@@ -11,7 +11,7 @@ from orchestrator.diagnosis.finding import Frame
 from orchestrator.diagnosis.frames import StackReader, is_top_level
 from orchestrator.diagnosis.lines import Line
 
-_HEADER = re.compile(r"Traceback \(most recent call last\)|^_{3,} (?:ERROR |test|Test)\S*.* _{3,}$")
+_HEADER = re.compile(r"Traceback \(most recent call last\)|^_{3,} (?:ERROR |test|Test).* _{3,}$")
 _CHAIN = re.compile(r"(During handling of the above exception)|The above exception was the direct cause")
 _GROUP_MARGIN = re.compile(r" {2,40}[|+](?: |$)")
 _GROUP_RULE = re.compile(r" {0,40}\+-[+-]")
@@ -23,7 +23,7 @@ _ANNOUNCEMENTS = (
 _CLEAN_UP = re.compile(r"(?:__del__|_run_finalizers|_exitfunc) |.*/resource_tracker\.py$")
 _THREAD_START = "_bootstrap_inner"
 
-_MODULES = r"(?P<modules>(?:(?:[A-Za-z_]\w{0,60}|<locals>)\.){0,12})"
+_MODULES = r"\.?(?P<modules>(?:(?:[A-Za-z_]\w{0,60}|<locals>)\.){0,12})"
 _ERROR_NAME = r"(?:[A-Z_]\w{0,80}?)??(?:Error|Exception|ExceptionGroup)"
 _MESSAGE = r"(?:\([\w.]{1,80}\))?(?:: ?(?P<message>.*))?$"
 _ERROR = re.compile(rf"(?:E {{3,12}})?{_MODULES}(?P<name>{_ERROR_NAME}){_MESSAGE}")
@@ -31,19 +31,23 @@ _ERROR = re.compile(rf"(?:E {{3,12}})?{_MODULES}(?P<name>{_ERROR_NAME}){_MESSAGE
 _ANY_CLASS = re.compile(rf"(?:E {{3,12}})?{_MODULES}(?P<name>[A-Za-z_]\w{{0,80}}){_MESSAGE}")
 _CAMEL_CASE = re.compile(r"_?[A-Z]+[a-z]+[A-Z]")
 #: Python writes the name, the colon and the message apart, so another thread's text can come between.
-_TORN_ERROR = re.compile(
-    rf"(?<![A-Z_])(?=[A-Z])(?P<name>{_ERROR_NAME})(?:{_ERROR_NAME}){{0,3}}[ ^~]{{0,200}}:[ :^~]*(?P<message>.*)"
+_TORN_NAME = re.compile(
+    r"(?<!raise )(?<![A-Z_])(?:[A-Z][a-zA-Z]{0,60}?)??(?:Error|Exception)(?![(\]]| in thread)"
 )
+_TORN_MESSAGE = re.compile(r": [ :^~]*(.*?)[ ^~]*(?:File \".*)?$")
+_FIGURE = re.compile(r"[-+\d.e% ]*")
 _TERMINATE = re.compile(r"terminate called after throwing an instance of '(?:\w+::)*(\w+)")
 _WHAT = re.compile(r"\s*what\(\): +(.*)")
 
-_ONE_LINE_ERRORS = frozenset(
-    ("KeyError", "IndexError", "NameError", "AttributeError", "ZeroDivisionError", "ModuleNotFoundError")
+#: Messages that go on in unindented lines. After any other, such a line is someone else's.
+_LONG_MESSAGE = re.compile(
+    r"^(?:InductorError|Unsupported|UserError|UnpicklingError|ImportError|\w*Compil\w+|Dist\w+Error)"
+    r"|NCCL|TorchScript|building extension|Failed to import|^\w+: $|:$"
 )
 _END_OF_MESSAGE = re.compile(
     r"Exception raised from |frame #\d|Set TORCH(?:DYNAMO_VERBOSE|_LOGS)|CUDA kernel errors might be"
     r"|Search for `cudaError|You can suppress this exception|Set the environment variable HYDRA|\"\"\"$"
-    r"|\[[\w .:/-]{1,40}\]|wandb: |srun: |slurmstepd|make(?:\[\d\])?: |\+ |Connection to |\S+ exited with code"
+    r"|\[[\w .:/-]{1,40}\](?!:$)|wandb: |srun: |slurmstepd|make(?:\[\d\])?: |\+ |Connection to |\S+ exited with code"
     r"|\S{1,300}:\d+: \w*(?:Warning|Error)|Fatal Python error|Killed$|Aborted|Segmentation fault|\S+: line \d+: "
 )
 _MAX_MESSAGE_LINES = 60
@@ -68,12 +72,17 @@ class _Writer:
         self._continues_last = False
         self._in_group = False
         self._message_is_open = False
+        self._wraps_at = 0
 
     def read(self, index: int, line: Line) -> None:
         text = self._without_group_margin(line.text)
         if line.is_bar or not text:
             self._message_is_open = False
-        elif self._read_boundary(index, line, text) or self._read_error(index, line, text):
+        elif self._read_boundary(index, line, text):
+            self._foreign_lines = 0
+        elif errors := self._match_errors(text):
+            for name, message in errors:
+                self._add_error(index, Error(name, line, [_single(message)] if message else []))
             self._foreign_lines = 0
         elif self._message_is_open and self._continue_message(index, line, text):
             pass
@@ -88,7 +97,8 @@ class _Writer:
         if not self._in_group:
             return text
         if _GROUP_RULE.match(text):
-            self._continues_last = "+-+" in text or text[-1] == "-" and " " in text.strip()
+            # A numbered rule opens a member of the group; a plain one closes the group.
+            self._continues_last = " " in text.strip()
             return ""
         margin = _GROUP_MARGIN.match(text)
         return text[margin.end() :] if margin else text
@@ -118,7 +128,6 @@ class _Writer:
     def _open_traceback(self, index: int, headers: int) -> None:
         last = self._last
         if last and index - last.end <= _NEARBY and last.errors[-1].is_wrapper and not self._announced:
-            # A launcher's summary quotes a traceback too, but never on the very next line of a new job.
             self._continues_last = self._continues_last or self._message_is_open
         if self._foreign_lines > _NEARBY or not self._open_headers:
             self._stack, self._start, self._open_headers, self._interleaved = StackReader(), index, 0, False
@@ -137,47 +146,62 @@ class _Writer:
             self._stack, self._open_headers, self._interleaved = StackReader(), 0, False
             self._announced, self._continues_last, self._in_group = None, False, False
 
-    def _read_error(self, index: int, line: Line, text: str) -> bool:
-        match = self._match_error(text)
-        if not match:
-            return False
-        frames = self._stack.frames
-        message = match["message"]
-        error = Error(
-            match["name"], line, [message] if message else [], _untangled(frames, self._interleaved)
-        )
+    def _add_error(self, index: int, error: Error) -> None:
+        error.frames = _untangled(self._stack.frames, self._interleaved)
         if self._continues_last and self._last:
             incident = self._last
         else:
-            start = self._start if frames or self._open_headers else index
-            incident = Incident(Origin.LOGGED, start, index, has_header=bool(self._open_headers))
+            start = self._start if error.frames or self._open_headers else index
+            incident = Incident(Origin.LOGGED, start, index)
             self._incidents.append(incident)
         incident.errors.append(error)
         incident.end, incident.is_interleaved = index, self._interleaved
         if incident.origin is Origin.LOGGED:
             incident.origin = self._announced or _origin_of(error)
         self._last, self._continues_last = incident, False
-        self._message_is_open = error.is_wrapper or (
-            not self._interleaved and error.name not in _ONE_LINE_ERRORS and ":" in text
-        )
+        self._message_is_open = error.is_wrapper or (not self._interleaved and ":" in error.line.text)
+        self._wraps_at = self._stack.width
         self._open_headers = max(0, self._open_headers - 1)
         if not self._open_headers:
             self._stack, self._announced, self._interleaved = StackReader(), None, False
-        return True
+
+    def _match_errors(self, text: str) -> list[tuple[str, str | None]]:
+        """The name and message of each error on the line."""
+        if self._interleaved and self._stack.frames:
+            unquoted = re.sub(r'File "[^"]*", line \d+, in \w+?(?=\b|[A-Z])', "", text)
+            if name := _TORN_NAME.search(unquoted):
+                message = _TORN_MESSAGE.search(unquoted, name.end())
+                names = _TORN_NAME.findall(unquoted, 0, message.start() if message else len(unquoted))
+                return [(name, message and message[1]) for name in names[: self._open_headers]]
+        match = self._match_error(text)
+        return [(_single(match["name"]), match["message"])] if match else []
 
     def _match_error(self, text: str) -> re.Match[str] | None:
-        if not self._stack.frames:
-            quoted = self._message_is_open and not self._open_headers
-            return None if quoted else _ERROR.match(text)
-        if match := _ERROR.match(text) or (self._open_headers and _ERROR.match(text.lstrip())):
-            torn = self._interleaved and _TORN_ERROR.match(text, match.start("name"))
-            return torn or match
-        if (match := _ANY_CLASS.match(text)) and self._foreign_lines <= _NEARBY:
+        if not self._stack.frames and not self._open_headers:
+            match = _ERROR.match(text)
+            if not match or (self._message_is_open and self._belongs_to_message(text)):
+                return None
+            # With no traceback above them, "Error: ..." is a remark and "MeanSquaredError: 0.1" a metric.
+            return None if match["name"] == "Error" or _FIGURE.fullmatch(match["message"] or "") else match
+        # A launcher's summary indents the traceback that it quotes.
+        is_quoted = self._continues_last and not text.startswith("    ")
+        if match := _ERROR.match(text.lstrip() if is_quoted else text):
+            return match
+        if self._stack.frames and (match := _ANY_CLASS.match(text)) and self._foreign_lines <= _NEARBY:
             name = match["name"]
             raised = f"raise {name}" in (self._stack.frames[-1].source or "")
             if raised or _CAMEL_CASE.match(name) or (match["modules"] and name not in ("py", "sh", "log")):
                 return match
-        return _TORN_ERROR.search(text) if self._interleaved else None
+        return None
+
+    def _belongs_to_message(self, text: str) -> bool:
+        assert self._last is not None
+        error = self._last.errors[-1]
+        if self._wraps_at and error.message_lines:
+            previous = error.message_lines[-1] if error.message_lines[1:] else error.line.text
+            if len(previous) + len(text.partition(" ")[0]) + 1 >= self._wraps_at:
+                return True
+        return text[0] in " \t" or error.is_wrapper or bool(_LONG_MESSAGE.search(error.headline))
 
     def _continue_message(self, index: int, line: Line, text: str) -> bool:
         assert self._last is not None
@@ -191,8 +215,9 @@ class _Writer:
         elif (
             len(error.message_lines) >= _MAX_MESSAGE_LINES
             or line.level not in ("", error.line.level)
+            or not self._belongs_to_message(text)
             or _END_OF_MESSAGE.match(text)
-            or (not text.startswith(" ") and (shows_progress(line) or shows_success(line)))
+            or (not text.startswith(("  ", "\t")) and (shows_progress(line) or shows_success(line)))
         ):
             # RemoteTraceback opens its quotation with three quotation marks.
             self._message_is_open = error.is_wrapper and text == '"""'
@@ -200,6 +225,12 @@ class _Writer:
         error.message_lines.append(text)
         self._last.end = index
         return True
+
+
+def _single(text: str) -> str:
+    """Two writers in step print everything twice over: "ValueErrorValueError"."""
+    period = (text + text).find(text, 1)
+    return text[:period] if period > 3 else text
 
 
 def _origin_of(error: Error) -> Origin:
