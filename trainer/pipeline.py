@@ -5,6 +5,8 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
+import torch
+
 from trainer.config import Config
 from trainer.data.corpus import batched
 from trainer.data.generate import generate
@@ -27,6 +29,8 @@ def run(config: Config) -> None:
     hardware = choose_hardware(config)
     if hardware.main.type == "cpu":
         config = config.for_cpu()
+    # cuDNN's attention plans anew for every length, which costs more than it saves here.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     target = Target(config.model)
     drafter_shape(config, target.config, config.mask_token or 0)  # refuse bad taps before hours of generating
     with join_ranks(hardware.main) as ranks:

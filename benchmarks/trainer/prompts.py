@@ -1,6 +1,6 @@
-"""Writes short prompts, each a template with a topic: `python -m benchmarks.trainer.prompts COUNT TEMPLATES`.
+"""Writes short prompts, each a template with a topic: `python -m benchmarks.trainer.prompts COUNT`.
 
-The demo's conversations are SmolLM2-135M-Instruct's answers to the first templates.
+The demo's conversations are SmolLM2-135M-Instruct's answers to those that start with "Write".
 """
 
 import json
@@ -31,7 +31,6 @@ traveling typing volleyball volunteering weaving welding woodworking wrestling w
 """
 
 if __name__ == "__main__":
-    count, templates = map(int, sys.argv[1:])
-    prompts = [template.format(topic) for template in TEMPLATES[:templates] for topic in TOPICS.split()]
-    for prompt in random.Random(0).sample(prompts, count):
+    prompts = [template.format(topic) for template in TEMPLATES for topic in TOPICS.split()]
+    for prompt in random.Random(0).sample(prompts, int(sys.argv[1])):
         print(json.dumps({"prompt": prompt}))

@@ -67,7 +67,7 @@ class ChatTemplate:
             starts, ends = np.array(offsets[:max_length], dtype=np.int64).reshape(-1, 2).T
             supervised = np.zeros(len(tokens), dtype=np.bool_)
             for start, end in rendered.answers:
-                first, after = np.searchsorted(ends, start, side="right"), np.searchsorted(starts, end)
+                first, after = int(ends.searchsorted(start, side="right")), int(starts.searchsorted(end))
                 supervised[first:after] = True
                 for closer in range(after, min(after + 2, len(tokens))):
                     if tokens[closer] in self.special_ids:

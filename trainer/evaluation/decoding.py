@@ -1,5 +1,6 @@
 """Greedy decoding of one prompt, with the drafter and without."""
 
+import inspect
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -29,11 +30,13 @@ def decode(
 ) -> Decoded:
     """Every token is the target's own choice; the drafter only lets one pass settle several."""
     cache = DynamicCache()
+    # Transformers renamed this argument within version 5.
+    cached = {"cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values": cache}
 
     def run_target(tokens: Sequence[int], keep: int) -> tuple[list[int], Tensor]:
         ids = torch.tensor([tokens], device=model.device)
         result = model(
-            ids, past_key_values=cache, output_hidden_states=drafter is not None, logits_to_keep=keep
+            ids, **cached, use_cache=True, output_hidden_states=drafter is not None, logits_to_keep=keep
         )
         choices = result.logits[0].argmax(-1).tolist()
         if drafter is None:

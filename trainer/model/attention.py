@@ -2,16 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
 
 import torch
 from torch import Tensor
-from torch.nn.attention.flex_attention import BlockMask, flex_attention
+from torch.nn.attention.flex_attention import AuxRequest, BlockMask, flex_attention
 from torch.nn.functional import scaled_dot_product_attention
 
 from trainer.model.operations import pad_rows
 
-TILE = 128
+TILE = 64
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
@@ -28,15 +27,18 @@ class Mask:
     block_size: int = 0
     causal: bool = False  # inside a block
 
-    def rule(self) -> Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]:
-        first, end, context, size, causal = self.first, self.end, self.context, self.block_size, self.causal
+    def own_block(self, query: Tensor) -> tuple[Tensor, Tensor]:
+        """The first key of a query's block, and the one after the last that it sees."""
+        first = self.context + query - query % self.block_size
+        return first, self.context + query + 1 if self.causal else first + self.block_size
 
+    def rule(self) -> Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]:
         def sees(batch: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
-            in_context = (key >= first[query]) & (key < end[query])
-            if not size:
+            in_context = (key >= self.first[query]) & (key < self.end[query])
+            if not self.block_size:
                 return in_context
-            own = context + query - query % size
-            return in_context | ((key >= own) & (key <= (context + query if causal else own + size - 1)))
+            first, end = self.own_block(query)
+            return in_context | ((key >= first) & (key < end))
 
         return sees
 
@@ -56,18 +58,16 @@ class Mask:
         lowest = first.masked_fill(end <= first, self.context).amin(1, keepdim=True)
         touched = (key_start + TILE > lowest) & (key_start < end.amax(1, keepdim=True))
         full = (key_start >= first.amax(1, keepdim=True)) & (key_start + TILE <= end.amin(1, keepdim=True))
-        if size := self.block_size:
+        if self.block_size:
             row = torch.arange(0, queries, TILE, device=first.device)[:, None]
-            own_first = self.context + row // size * size
-            own_end = self.context + ((row + TILE - 1) // size + 1) * size
+            own_first, own_end = self.own_block(row)[0], self.own_block(row + TILE - 1)[1]
             touched |= (key_start + TILE > own_first) & (key_start < own_end) & (row < len(self.first))
         partial = touched & ~full
         return BlockMask(
             (queries, self.keys(queries)),
             *_listed(partial),
             *_listed(full),
-            *_listed(partial.T),
-            *_listed(full.T),
+            *(None,) * 4,  # the transposed lists serve only flex attention's own backward
             (TILE, TILE),
             padded.rule(),
         )
@@ -96,25 +96,33 @@ def sdpa(mask: Mask) -> Attend:
     return attend
 
 
-def _flex(queries: Tensor, keys: Tensor, values: Tensor, tiles: BlockMask) -> Tensor:
-    result = flex_attention(
-        _by_head(queries), _by_head(keys), _by_head(values), block_mask=tiles, enable_gqa=True
+def _flex(queries: Tensor, keys: Tensor, values: Tensor, tiles: BlockMask) -> tuple[Tensor, Tensor]:
+    result, extra = flex_attention(
+        _by_head(queries),
+        _by_head(keys),
+        _by_head(values),
+        block_mask=tiles,
+        enable_gqa=True,
+        kernel_options={"BLOCK_M": TILE, "BLOCK_N": TILE, "num_warps": 4},
+        return_aux=AuxRequest(lse=True),
     )
-    return result[0].transpose(0, 1).flatten(1)
+    assert extra.lse is not None
+    return result[0].transpose(0, 1).flatten(1), extra.lse[0].contiguous()
 
 
-@cache
-def _compiled_flex() -> Callable[[Tensor, Tensor, Tensor, BlockMask], Tensor]:
-    return torch.compile(_flex, fullgraph=True, dynamic=False)
+# The attended values, and the logarithm of each softmax's sum: [heads, queries].
+run_flex = torch.compile(_flex, fullgraph=True, dynamic=False)
+
+
+def fit_to(tiles: BlockMask, queries: Tensor, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Pad to the mask's fixed size, so that one compilation serves batches of every size."""
+    rows, columns = tiles.seq_lengths
+    return pad_rows(queries, rows), pad_rows(keys, columns), pad_rows(values, columns)
 
 
 def flex(mask: Mask, capacity: int) -> Attend:
-    """Always runs on `capacity` queries, so that one compilation serves batches of every size."""
+    """Forward only."""
     tiles = mask.tiles(capacity)
-
-    def attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        keys, values = (pad_rows(rows, mask.keys(capacity)).contiguous() for rows in (keys, values))
-        result = _compiled_flex()(pad_rows(queries, capacity).contiguous(), keys, values, tiles)
-        return result if len(queries) == capacity else result[: len(queries)]
-
-    return attend
+    return lambda queries, keys, values: run_flex(*fit_to(tiles, queries, keys, values), tiles)[0][
+        : len(queries)
+    ]

@@ -99,13 +99,12 @@ class Drafter:
         own = kernels.project(weight(name + "k_proj", name + "v_proj"), normed)
         if n == 0:
             queries, own = self._spread(queries), self._spread(own)
-        keys, values = (
-            torch.cat(parts).unflatten(1, (-1, shape.head_dim))
-            for parts in zip(context.chunk(2, dim=1), own.chunk(2, dim=1), strict=True)
+        queries, keys, values = (
+            rows.unflatten(1, (-1, shape.head_dim))
+            for rows in (queries, *kernels.keys_and_values(context, own))
         )
         cos, sin = angles
         keys = kernels.norm_rotate(keys, weight(name + "k_norm").gain(), cos, sin, shape.eps)
-        queries = queries.unflatten(1, (-1, shape.head_dim))
         cos, sin = cos[len(context) :], sin[len(context) :]
         queries = kernels.norm_rotate(queries, weight(name + "q_norm").gain(), cos, sin, shape.eps)
         return attend(queries, keys, values)
@@ -127,4 +126,4 @@ class Drafter:
         )
 
     def _without_anchors(self, rows: Tensor) -> Tensor:
-        return rows.unflatten(0, (-1, self.shape.block_size))[:, 1:].flatten(0, 1).contiguous()
+        return torch.unflatten(rows, 0, (-1, self.shape.block_size))[:, 1:].flatten(0, 1).contiguous()

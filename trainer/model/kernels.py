@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from trainer.model import operations
-from trainer.model.attention import Attend, Mask, flex, sdpa
+from trainer.model.attention import Attend, Mask, sdpa
 from trainer.model.weights import Weight
 
 P = ParamSpec("P")
@@ -23,6 +23,7 @@ class Kernels:
     norm: Callable[[Tensor, Tensor, float], Tensor] = operations.norm
     add_norm: Callable[[Tensor, Tensor, Tensor, float], tuple[Tensor, Tensor]] = operations.add_norm
     norm_rotate: Callable[[Tensor, Tensor, Tensor, Tensor, float], Tensor] = operations.norm_rotate
+    keys_and_values: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]] = operations.keys_and_values
     swiglu: Callable[[Tensor], Tensor] = operations.swiglu
     softmax_gradient: Callable[[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]] = operations.softmax_gradient
     fixed_shapes: bool = False
@@ -34,15 +35,18 @@ PLAIN = Kernels()
 def fast_kernels(queries: int, fp8: bool) -> Kernels:
     # Triton comes only with GPU builds of torch.
     from trainer.model.gpu import fp8 as eight_bit
+    from trainer.model.gpu.attention import trainable_flex
+    from trainer.model.gpu.rowwise import NormRotate, SwiGLU
     from trainer.model.gpu.softmax import softmax_gradient
 
     return Kernels(
-        attention=partial(flex, capacity=queries),
+        attention=partial(trainable_flex, capacity=queries),
         project=eight_bit.project if fp8 else Weight.project,
         norm=compiled(operations.norm),
         add_norm=compiled(operations.add_norm),
-        norm_rotate=compiled(operations.norm_rotate),
-        swiglu=compiled(operations.swiglu),
+        norm_rotate=NormRotate.apply,
+        keys_and_values=compiled(operations.keys_and_values),
+        swiglu=SwiGLU.apply,
         softmax_gradient=softmax_gradient,
         fixed_shapes=True,
     )

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from trainer.model.drafter import Drafter
+from trainer.model.operations import pad_rows
 from trainer.model.packing import IGNORED, Pack
 
 # Enough rows to keep every multiprocessor busy, or to stay near a CPU's cache.
@@ -31,7 +32,8 @@ class Objective:
 
 def accumulate(drafter: Drafter, pack: Pack, objective: Objective) -> Tensor:
     """Add the gradient of the loss's numerator to the drafter's buffer. Returns the TOTALS."""
-    hidden = drafter.draft(drafter.context(pack.joined_features()), pack.positions, pack.blocks())
+    context = pad_rows(drafter.context(pack.joined_features()), len(pack.positions))
+    hidden = drafter.draft(context, pack.positions, pack.blocks())
     with torch.no_grad():
         counted = pack.labels != IGNORED
         losses, correct, slope = _through_head(drafter, hidden, pack.labels.flatten())

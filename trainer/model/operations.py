@@ -32,6 +32,12 @@ def norm_rotate(heads: Tensor, gain: Tensor, cos: Tensor, sin: Tensor, eps: floa
     return rotate(norm(heads.float(), gain, eps), cos, sin).to(heads.dtype)
 
 
+def keys_and_values(context: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
+    """From rows that hold a key and a value side by side, all keys and all values."""
+    half = own.shape[1] // 2
+    return torch.cat([context[:, :half], own[:, :half]]), torch.cat([context[:, half:], own[:, half:]])
+
+
 def swiglu(gate_and_up: Tensor) -> Tensor:
     gate, up = gate_and_up.chunk(2, dim=-1)
     return torch.nn.functional.silu(gate) * up
@@ -48,5 +54,5 @@ def softmax_gradient(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Te
 
 def pad_rows(rows: Tensor, count: int) -> Tensor:
     if len(rows) == count:
-        return rows
+        return rows.contiguous()
     return torch.cat([rows, rows.new_zeros(count - len(rows), *rows.shape[1:])])

@@ -42,9 +42,10 @@ class Target:
     def load(self, dtype: torch.dtype) -> Any:
         """The frozen model on the CPU, set to plain greedy decoding whatever its own defaults are."""
         with self._opening():
-            model, report = transformers.AutoModelForCausalLM.from_pretrained(
+            loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
                 self.name, dtype=dtype, trust_remote_code=False, output_loading_info=True
             )
+        model, report = loaded
         if missing := sorted(report["missing_keys"]):
             raise UsageError(
                 f"{self.name} lacks {len(missing)} tensors, such as {missing[0]}. Fetch it again."

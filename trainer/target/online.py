@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from trainer.data.corpus import Document
-from trainer.graphs import Graphs, Step, round_up
+from trainer.graphs import Graphs, Size, Step, fractions, round_up
 from trainer.lanes import Lane
 from trainer.model.attention import TILE, Mask, flex, sdpa
 from trainer.model.kernels import compiled
@@ -33,10 +33,10 @@ class OnlineTarget:
         self._before, self._after = (compiled(_before), compiled(_after)) if fast else (_before, _after)
         self._fast, self._graphs = fast, None
         if fast:
-            self._vocabulary = model.config.vocab_size
+            self._vocabulary, width = model.config.vocab_size, len(taps) * model.config.hidden_size
             self._inputs = torch.zeros(2, self._capacity, dtype=torch.int64, device=lane.device)
-            self._states = self._embed.weight.new_empty(self._capacity, len(taps) * model.config.hidden_size)
-            self._graphs = Graphs(lane, self._capacity, self._fixed_step, self._trial)
+            self._states = torch.empty(self._capacity, width, dtype=model.dtype, device=lane.device)
+            self._graphs = Graphs(lane, [fractions(self._capacity, 16)], self._fixed_step, self._trial)
 
     def __call__(self, documents: Sequence[Document]) -> list[Tensor]:
         """For each document, its tapped states side by side: [tokens, taps * hidden]."""
@@ -66,21 +66,21 @@ class OnlineTarget:
             if number in self._taps:
                 yield hidden
 
-    def _fixed_step(self, size: int) -> None:
-        columns = self._states[:size].chunk(len(self._taps), dim=1)
-        for column, states in zip(columns, self._tapped(self._inputs[:, :size]), strict=True):
+    def _fixed_step(self, size: Size) -> None:
+        columns = self._states[: size[0]].chunk(len(self._taps), dim=1)
+        for column, states in zip(columns, self._tapped(self._inputs[:, : size[0]]), strict=True):
             column.copy_(states)
 
     def _run_fixed(self, inputs: Tensor, step: Step) -> Tensor:
-        size = inputs.shape[1]
-        padded = torch.nn.functional.pad(inputs, (0, self._capacity - size))
+        rows = inputs.shape[1]
+        padded = torch.nn.functional.pad(inputs, (0, self._capacity - rows))
         self._inputs.copy_(padded.pin_memory(), non_blocking=True)
-        step(size)
-        return self._states[:size].clone()
+        step((rows,))
+        return self._states[:rows].clone()
 
-    def _trial(self, size: int, step: Step) -> Tensor:
-        tokens = torch.randint(self._vocabulary, (size,), generator=torch.Generator().manual_seed(size))
-        return self._run_fixed(torch.stack([tokens, torch.arange(size) % 300]), step)[::37].float()
+    def _trial(self, size: Size, step: Step) -> Tensor:
+        tokens = torch.randint(self._vocabulary, size, generator=torch.Generator().manual_seed(size[0]))
+        return self._run_fixed(torch.stack([tokens, torch.arange(len(tokens)) % 300]), step)[::37].float()
 
 
 def _groups(lengths: list[int], capacity: int) -> list[list[int]]:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from trainer.config import Config
 from trainer.data.sampling import Sample
-from trainer.graphs import SIZES, round_up
+from trainer.graphs import round_up
 from trainer.hardware import Hardware
 from trainer.lanes import Lane, results
 from trainer.model.attention import TILE
@@ -16,7 +16,7 @@ from trainer.model.kernels import PLAIN, fast_kernels
 from trainer.model.loss import Objective
 from trainer.model.packing import pack
 from trainer.model.shape import Shape
-from trainer.training.worker import Worker
+from trainer.training.worker import ANCHOR_SIZES, Worker
 
 
 class Team:
@@ -32,7 +32,7 @@ class Team:
         longest: int,
     ) -> None:
         self._shape, self._hardware = shape, hardware
-        self._anchors = round_up(config.pack_anchors, TILE) if hardware.fast else config.pack_anchors
+        self._anchors = round_up(config.pack_anchors, 2 * TILE) if hardware.fast else config.pack_anchors
         # Room for a pack's worth of the longest documents, and for many short ones.
         documents = max(1, min(self._anchors // min(config.anchors, longest), config.batch_size))
         self._context = round_up(
@@ -87,4 +87,4 @@ class Team:
         if parallel == 1 or not anchors:
             return self._anchors
         packs = round_up(-(-anchors // self._anchors), parallel)
-        return round_up(-(-anchors // packs), self._anchors // SIZES if self._hardware.fast else 1)
+        return round_up(-(-anchors // packs), self._anchors // ANCHOR_SIZES if self._hardware.fast else 1)

@@ -8,13 +8,15 @@ from torch import Tensor
 
 from trainer.data.corpus import Document
 from trainer.data.sampling import Sample
-from trainer.graphs import Graphs, Step
+from trainer.graphs import Graphs, Size, Step, fractions
 from trainer.lanes import Lane
 from trainer.model.drafter import Drafter, Vocabulary
 from trainer.model.kernels import Kernels
 from trainer.model.loss import TOTALS, Objective, accumulate
 from trainer.model.packing import Pack, pack
 from trainer.model.shape import Shape
+
+ANCHOR_SIZES = 16
 
 
 class Worker:
@@ -42,14 +44,15 @@ class Worker:
             torch.zeros(context, dtype=torch.int64, device=device),
             torch.zeros(anchors, 2 + shape.block_size, dtype=torch.int64, device=device),
         )
-        self._graphs = Graphs(self.lane, anchors, self._fixed_step, self._trial)
+        axes = [fractions(anchors, ANCHOR_SIZES), fractions(context, 2)]
+        self._graphs = Graphs(self.lane, axes, self._fixed_step, self._trial)
         self.clear()
 
     def work(self, packs: Sequence[Pack]) -> None:
         for item in packs:
             if self._graphs:
                 self._fixed.overwrite(item)
-                self._graphs.replay(len(item.table))
+                self._graphs.replay((len(item.table), len(item.positions)))
             else:
                 self.totals += accumulate(self._drafter, item.to(self.lane.device), self._objective)
 
@@ -57,21 +60,19 @@ class Worker:
         self.gradients.zero_()
         self.totals.zero_()
 
-    def _fixed_step(self, size: int) -> None:
-        fixed = Pack(self._fixed.features, self._fixed.positions, self._fixed.table[:size])
+    def _fixed_step(self, size: Size) -> None:
+        anchors, context = size
+        fixed = Pack([self._fixed.features[0][:context]], self._fixed.positions, self._fixed.table[:anchors])
         self.totals += accumulate(self._drafter, fixed, self._objective)
 
-    def _trial(self, size: int, step: Step) -> Tensor:
+    def _trial(self, size: Size, step: Step) -> Tensor:
         """A sample of the gradient for a made-up document."""
-        shape, buffer, chance = self._drafter.shape, self._fixed.features[0], np.random.default_rng(size)
-        document = Document(
-            chance.integers(shape.vocabulary, size=len(buffer)), np.ones(len(buffer), dtype=np.bool_)
-        )
-        sample = Sample(document, np.sort(chance.integers(len(buffer) - 1, size=size)))
-        features = torch.empty_like(buffer).normal_(
-            generator=torch.Generator(buffer.device).manual_seed(size)
-        )
+        (anchors, context), shape, chance = size, self._drafter.shape, np.random.default_rng(size)
+        document = Document(chance.integers(shape.vocabulary, size=context), np.ones(context, dtype=np.bool_))
+        sample = Sample(document, np.sort(chance.integers(context - 1, size=anchors)))
+        features = torch.empty_like(self._fixed.features[0])
+        features.normal_(generator=torch.Generator(features.device).manual_seed(sum(size)))
         self.clear()
-        self._fixed.overwrite(next(pack([sample], [features], shape.block_size, size, len(buffer))))
+        self._fixed.overwrite(next(pack([sample], [features], shape.block_size, anchors, context)))
         step(size)
-        return self.gradients[::997].clone()
+        return self.gradients[:: len(self.gradients) >> 17 | 1].clone()

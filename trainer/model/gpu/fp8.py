@@ -11,6 +11,19 @@ from trainer.model.weights import Weight
 
 
 @triton.jit
+def _peaks(source: tl.tensor, peaks: tl.tensor, count: int, SPAN: tl.constexpr) -> None:
+    at = tl.program_id(0) * SPAN + tl.arange(0, SPAN)
+    tl.store(peaks + tl.program_id(0), tl.max(tl.abs(tl.load(source + at, at < count, 0.0).to(tl.float32))))
+
+
+@triton.jit
+def _add(total: tl.tensor, part: tl.tensor, count: int, SPAN: tl.constexpr) -> None:
+    """Torch does not vectorise a sum of two types."""
+    at = tl.program_id(0) * SPAN + tl.arange(0, SPAN)
+    tl.store(total + at, tl.load(total + at, at < count) + tl.load(part + at, at < count), at < count)
+
+
+@triton.jit
 def _cast_both_ways(
     source: tl.tensor,
     scale: tl.tensor,
@@ -33,8 +46,9 @@ def _quantise(matrix: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tenso
     """The matrix, its transpose and their scale: 8-bit products need the summed axis contiguous."""
     matrix = matrix.contiguous()
     rows, columns = matrix.shape
-    largest = torch.linalg.vector_norm(matrix, float("inf"))
-    scale = largest.float().clamp(min=1e-20) / torch.finfo(dtype).max
+    peaks = matrix.new_empty(triton.cdiv(matrix.numel(), 8192), dtype=torch.float32)
+    _peaks[(len(peaks),)](matrix, peaks, matrix.numel(), 8192, num_warps=8)
+    scale = peaks.amax().clamp(min=1e-20) / torch.finfo(dtype).max
     straight, transposed = (
         matrix.new_empty(rows, columns, dtype=dtype),
         matrix.new_empty(columns, rows, dtype=dtype),
@@ -59,9 +73,8 @@ class _Project(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[None, None, Tensor]:
         rows8_t, rows_scale, weight8_t, weight_scale = ctx.saved_tensors
         upstream8, upstream8_t, scale = _quantise(upstream, torch.float8_e5m2)
-        ctx.gradient.add_(
-            torch._scaled_mm(upstream8_t, rows8_t.T, scale, rows_scale, out_dtype=upstream.dtype)
-        )
+        part = torch._scaled_mm(upstream8_t, rows8_t.T, scale, rows_scale, out_dtype=upstream.dtype)
+        _add[(triton.cdiv(part.numel(), 2048),)](ctx.gradient, part, part.numel(), 2048)
         return (
             None,
             None,
