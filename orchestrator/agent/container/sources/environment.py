@@ -14,6 +14,7 @@ from typing import NamedTuple
 from orchestrator.agent.container.sources.stamps import stamp
 from orchestrator.protocol.errors import UsageError
 
+MAX_SOURCE_BYTES = 32 << 20
 INSTALL_FOLDER = re.compile(r".*/(?:site|dist)-packages/")
 
 
@@ -96,8 +97,8 @@ def module_name_of(path: str) -> str | None:
 
 def installed_file(path: str) -> str | None:
     """This environment's copy of a file that a traceback names, perhaps from another machine."""
-    if os.path.isfile(path):
-        return path
+    if os.path.isabs(path) and os.path.isfile(path):
+        return path if os.path.getsize(path) <= MAX_SOURCE_BYTES else None
     module = find_module(module_name_of(path) or "")
     return module.file if module and module.file and module.file.endswith(".py") else None
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from orchestrator.agent.container.sources.environment import find_module, installed_file, module_name_of
 from orchestrator.agent.container.sources.index import Indexes
+from orchestrator.agent.container.sources.libraries import interpreter_prose
 from orchestrator.agent.container.sources.locate import (
     Candidate,
     candidates_for,
@@ -17,8 +18,8 @@ from orchestrator.agent.container.sources.locate import (
     place_of,
 )
 from orchestrator.agent.container.sources.matching import Message
-from orchestrator.agent.container.sources.sites import Site, sites_in
-from orchestrator.agent.container.sources.source_file import SCOPES, Block, SourceFiles
+from orchestrator.agent.container.sources.sites import Site, looks_like_a_class, sites_in
+from orchestrator.agent.container.sources.source_file import SCOPES, Block, SourceFiles, spans_line
 from orchestrator.agent.container.sources.state import StateFinder
 from orchestrator.agent.container.sources.templates import HOLE, last_name
 
@@ -57,7 +58,7 @@ def explain(indexes: Indexes, package: str | None, printed: str, frames: list[Fr
         return answer(own, [], passed_on=False)
     raises_anew = _raising_site_at(deepest, message) if deepest and not re_raises else None
     # A helper such as torch._check raises what its caller wrote.
-    callers = (_stop_of(frame, files) for frame in (frames[1:4] if raises_anew else []))
+    callers = (_stop_of(frame, files) for frame in (frames[1:5] if raises_anew else []))
     if caller := next(filter(None, (_matching_site_at(stop, message) for stop in callers if stop)), None):
         return answer(caller, [], passed_on=False)
     if raises_anew:
@@ -70,7 +71,9 @@ def explain(indexes: Indexes, package: str | None, printed: str, frames: list[Fr
             return answer(found, [], passed_on=True)
         # Had a Python copy of a C++ message been raised, it would have left a frame.
         if (not found or (frames and not re_raises)) and (compiled := compiled_homes(message, index, found)):
-            return answer(None, compiled, passed_on=re_raises)
+            return answer(
+                None, [path for path in compiled if path not in interpreter_prose()], passed_on=re_raises
+            )
         if found:
             return answer(found, [], passed_on=True)
     return answer(None, [], passed_on=re_raises)
@@ -98,7 +101,7 @@ def _stop_of(frame: Frame, files: SourceFiles) -> Stop | None:
     block = file.block_at(file.offset_of(line))
     if block is None or printed_source not in file.lines[line - 1].decode(errors="replace"):
         return None
-    around = [n for n in block.nodes if isinstance(n, ast.stmt) and n.lineno <= line <= (n.end_lineno or 0)]
+    around = [n for n in block.nodes if isinstance(n, ast.stmt) and spans_line(n, line)]
     if not around or isinstance(around[-1], SCOPES):
         return None
     function = frame.get("function") or "<unknown>"
@@ -117,7 +120,8 @@ def _raising_site_at(stop: Stop, message: Message) -> Site | None:
     if not isinstance(stop.statement, (ast.Raise, ast.Assert)):
         return None
     site = next(site for site in sites_in(stop.block, {}) if site.statement is stop.statement)
-    is_open = any(HOLE in template or template in message.printed for template in site.templates)
+    first_part = site.parts[0]
+    is_open = any(HOLE in template or template in message.printed for template in first_part)
     return site if is_open else None
 
 
@@ -133,7 +137,7 @@ def _re_raises(stop: Stop) -> bool:
             isinstance(node, ast.ExceptHandler) for node in bindings
         ):
             raised = receiver
-    return not isinstance(raised, ast.Call) and not (raised and last_name(raised).lstrip("_")[:1].isupper())
+    return not isinstance(raised, ast.Call) and not (raised and looks_like_a_class(last_name(raised)))
 
 
 def _nearest(candidates: list[Candidate], frames: list[Frame]) -> Candidate | None:

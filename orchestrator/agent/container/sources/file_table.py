@@ -43,6 +43,7 @@ class FileTable:
         with contextlib.suppress(OSError):
             folder = os.path.dirname(self._cache_file)
             os.makedirs(folder, exist_ok=True)
+            # Closing removes the draft if the write failed, and finds nothing to remove if it did not.
             with tempfile.NamedTemporaryFile(dir=folder) as draft:
                 marshal.dump((self._stamps, self.entries), draft)
                 draft.flush()

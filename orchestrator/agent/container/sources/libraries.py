@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+import os
 import re
 import struct
+import sys
+import sysconfig
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -34,6 +38,14 @@ def prose_in_library(path: str) -> bytes:
     except (OSError, struct.error, IndexError):
         return b""
     return b"\n".join(strings)
+
+
+@functools.cache
+def interpreter_prose() -> dict[str, bytes]:
+    shared_library = "{}/{}".format(*sysconfig.get_config_vars("LIBDIR", "INSTSONAME"))
+    is_shared = sysconfig.get_config_var("Py_ENABLE_SHARED") and os.path.exists(shared_library)
+    path = shared_library if is_shared else os.path.realpath(sys.executable)
+    return {path: prose_in_library(path)}
 
 
 def _constant_data(library: BinaryIO) -> Iterator[bytes]:

@@ -1,4 +1,4 @@
-"""The string literals of a package, by the words in them: the first, rough step from a message to its line."""
+"""The string literals of a package, by their words: the first, rough step from a message to its line."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _JOINED = rb"(?:[\s+\\]*[rfRF]{0,2}(?:" + b"|".join(_STRINGS) + rb"))*"
 STRING_OR_COMMENT = re.compile(b"|".join((*_STRINGS, rb"#.*")))
 JOINED_STRINGS_OR_COMMENT = re.compile(b"|".join((*(string + _JOINED for string in _STRINGS), rb"#.*")))
 
-NOT_PRINTED = re.compile(rb"""\{[^{}]*\}|\\[nt]|%[-.\d]*[sdrf]|["'][\s+\\]*[rfRF]{1,2}["']""")
+NOT_PRINTED = re.compile(rb"""\{[^{}]*(?<!=)\}|\\[nt]|%[-.\d]*[sdrf]|["'][\s+\\]*[rfRF]{1,2}["']""")
 ONLY_LETTERS = bytes(
     byte if bytes([byte]).isalpha() or byte > 127 else ord(" ") for byte in range(256)
 ).lower()
@@ -122,6 +122,6 @@ class LiteralIndex:
             found = [weights[word] for word in words if word in weights]
             in_order = pairs.intersection(zip(words, words[1:]))
             evidence = sum(weights[word] for word in set(words) & weights.keys()) + 4 * len(in_order)
-            # Either side may lack words of the other, but a literal that lacks some of each is another message.
+            # Either may lack words of the other. When both do, the literal is some other message.
             containment = max(len(found) / len(words), len(in_order) / max(len(pairs), 1))
-            yield Literal(evidence * containment**3, path, int(offset))
+            yield Literal(evidence * containment**3 + len(found) / len(words), path, int(offset))

@@ -73,11 +73,11 @@ class Names:
 def _module_level_binding(file: SourceFile, name: str) -> Definition | None:
     for match in re.finditer(whole_word(name).encode(), file.source):
         start = match.start()
-        if file.source[start - 1 : start] == b"." or file.source[start - 1 : start].isalnum():
+        if file.source.endswith(b".", 0, start):
             continue
         span = file.span_at(start)
         is_own_header = file.source.endswith((b"def ", b"class "), span.start, start)
-        if span.classes or (span.is_function and not is_own_header):
+        if span.classes or (span.kind and not is_own_header):
             continue
         block = file.block_at(start)
         if block and not block.classes and (nodes := block.bindings.get((None, name))):

@@ -1,4 +1,4 @@
-"""The agent's door to source search. The work is done in `worker`, under the searched environment's Python."""
+"""The agent's door to source search. The work is done in `worker`, under the environment's Python."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class SourceSearch:
     def explain(self, message: str, frames: Sequence[Mapping[str, Any]], package: str | None = None) -> Json:
         """Where a traceback's error was raised, and whether its deepest frame only passed it on.
 
-        Frames come outermost first, with `file`, `line`, `function` and, if the traceback printed it, `source`.
+        Frames come outermost first, with `file`, `line`, `function` and, where it is known, `source`.
         """
         return self._workers.ask("explain", package, message, [dict(frame) for frame in frames])
 

@@ -30,7 +30,8 @@ class Site(NamedTuple):
     block: Block
     statement: ast.stmt
     exception: str | None
-    templates: list[str]
+    # The templates of each argument, and of what the exception or helper adds by itself.
+    parts: list[list[str]]
     # What must hold for the statement not to raise, if it is an assertion of some kind.
     requirement: ast.expr | None = None
     # Only its name suggests that the called function raises.
@@ -41,27 +42,32 @@ class Site(NamedTuple):
         return self.block.file.path
 
 
+def looks_like_a_class(name: str) -> bool:
+    return name.lstrip("_")[:1].isupper()
+
+
 def sites_in(block: Block, known: Mapping[str, list[str]]) -> Iterator[Site]:
     templates = Templates(block, known)
     for node in block.nodes:
         if isinstance(node, ast.Raise) and isinstance(node.exc, ast.Call):
             name = last_name(node.exc.func)
-            texts = [*templates.of_call_arguments(node.exc), *templates.of(node.exc.func)]
-            if not name.lstrip("_")[:1].isupper():
-                name, texts = "", [*texts, *templates.of(node.exc)]
-            yield Site(block, node, name or None, texts)
+            is_class = looks_like_a_class(name)
+            callee = templates.of(node.exc.func)
+            if isinstance(node.exc.func, ast.Attribute) and name == "with_traceback":
+                callee = templates.of(node.exc)
+            yield Site(block, node, name if is_class else None, [*templates.of_arguments(node.exc), callee])
         elif isinstance(node, ast.Raise):
-            yield Site(block, node, None, templates.of(node.exc))
+            yield Site(block, node, None, [templates.of(node.exc)])
         elif isinstance(node, ast.Assert):
-            yield Site(block, node, "AssertionError", templates.of(node.msg), node.test)
+            yield Site(block, node, "AssertionError", [templates.of(node.msg)], node.test)
         elif isinstance(node, (ast.Expr, ast.Return)) and isinstance(node.value, ast.Call):
             call, name = node.value, last_name(node.value.func)
             if name in CHECKS and len(call.args) > CHECKS[name][0]:
                 position, exception = CHECKS[name]
-                texts = templates.of_call_arguments(call, skip=position + 1)
-                yield Site(block, node, exception, texts, call.args[position])
+                parts = templates.of_arguments(call, skip=position + 1)
+                yield Site(block, node, exception, parts, call.args[position])
             elif RAISING_HELPER.search(name):
-                yield Site(block, node, None, templates.of_call_arguments(call), is_helper_call=True)
+                yield Site(block, node, None, templates.of_arguments(call), is_helper_call=True)
 
 
 def messages_defined_by(block: Block) -> dict[str, list[str]]:
@@ -79,5 +85,5 @@ def messages_defined_by(block: Block) -> dict[str, list[str]]:
     texts = templates.of_result(statement)
     for node in block.nodes:
         if isinstance(node, ast.Call) and last_name(node.func) == "__init__":
-            texts += templates.of_call_arguments(node)
+            texts += templates.of_any(node.args)
     return {block.classes[-1]: texts}

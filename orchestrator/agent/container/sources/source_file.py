@@ -23,28 +23,38 @@ NEW_STATEMENT = rb"(?![\s#)\]}]|(?:else|elif|except|finally)\b)"
 
 
 class Span(NamedTuple):
-    """The bytes of one statement at the top of the module, or of a class there."""
+    """The bytes of a statement at the top of the module or of a class there, or of a class's header."""
 
     start: int
     end: int
     classes: tuple[str, ...]
-    is_function: bool
+    # "def", "class", or "" for any other statement.
+    kind: str
 
 
 class Block:
-    """The syntax tree of a span."""
+    """The syntax tree of an outermost function, or of a statement outside any."""
 
     def __init__(self, file: SourceFile, statement: ast.stmt, classes: tuple[str, ...]) -> None:
         self.file = file
         self.statement = statement
         self.classes = classes
-        self.nodes: list[ast.AST] = [statement]
-        self._parents: dict[ast.AST, ast.AST] = {}
-        for node in self.nodes:
+
+    @functools.cached_property
+    def _parents(self) -> dict[ast.AST, ast.AST]:
+        parents: dict[ast.AST, ast.AST] = {}
+        nodes: list[ast.AST] = [self.statement]
+        for node in nodes:
             for child in ast.iter_child_nodes(node):
-                if child._fields:
-                    self._parents[child] = node
-                    self.nodes.append(child)
+                if child._fields or isinstance(child, ast.stmt):
+                    parents[child] = node
+                    nodes.append(child)
+        return parents
+
+    @functools.cached_property
+    def nodes(self) -> list[ast.AST]:
+        """Parents before their children."""
+        return [self.statement, *self._parents]
 
     def ancestry(self, node: ast.AST) -> Iterator[tuple[ast.AST, ast.AST]]:
         """Pairs of parent and child, from `node` outwards."""
@@ -133,18 +143,16 @@ class SourceFile:
         if span not in self._blocks:
             self._blocks[span] = self._parse(span)
         line = self.line_at(offset)
-        return next(
-            (block for block in self._blocks[span] if line <= (block.statement.end_lineno or 0)), None
-        )
+        return next((block for block in self._blocks[span] if spans_line(block.statement, line)), None)
 
     def blocks_matching(self, pattern: str, classes: tuple[str, ...] | None = None) -> Iterator[Block]:
         """In the whole file, or only the members of one class."""
         seen = set()
         for match in re.finditer(pattern.encode(), self.source):
-            if classes and self.span_at(match.start()).classes != classes:
+            if classes and self.span_at(match.start()).classes not in (classes, ()):
                 continue
             block = self.block_at(match.start())
-            if block and block not in seen:
+            if block and block not in seen and classes in (None, block.classes):
                 seen.add(block)
                 yield block
 
@@ -159,10 +167,11 @@ class SourceFile:
                 position += 1
             start, end = starts[position], starts[position + 1]
             definition = DEFINITION.match(self.source, start)
-            is_class = definition is not None and definition[1] == b"class"
-            body = BODY_INDENT.search(self.source, start, end) if is_class else None
-            if not definition or not body or offset < body.start(1):
-                return Span(start, end, classes, is_function=definition is not None and not is_class)
+            if definition is None or definition[1] != b"class":
+                return Span(start, end, classes, "def" if definition else "")
+            body = BODY_INDENT.search(self.source, start, end)
+            if body is None or offset < body.start(1):
+                return Span(start, body.end() if body else end, classes, "class")
             start, indent, classes = body.start(1), body[1], (*classes, definition[2].decode())
 
     def _statement_starts(self, start: int, end: int, indent: bytes) -> list[int]:
@@ -183,23 +192,33 @@ class SourceFile:
         # The padding keeps line numbers and columns true.
         lines_before = self.line_at(span.start) - 1
         padding = "\n" * (lines_before - 1) + "class _:\n" if span.classes else "\n" * lines_before
-        tree = _parse(padding + self.source[span.start : span.end].decode(errors="replace"))
+        text = self.source[span.start : span.end].decode(errors="replace")
+        is_header = span.kind == "class" and text.endswith((" ", "\t"))
+        tree = _parse(padding + text + "pass" * is_header)
         if tree is None:
             return self._whole_file
-        body = tree.body[0].body if span.classes and isinstance(tree.body[0], ast.ClassDef) else tree.body
-        return [Block(self, statement, span.classes) for statement in body]
+        return list(self._split(tree.body[0] if span.classes else tree, span.classes))
 
     @functools.cached_property
     def _whole_file(self) -> list[Block]:
         tree = _parse(self.source.decode(errors="replace"))
-        return list(self._split(tree.body, ())) if tree else []
+        return list(self._split(tree, ())) if tree else []
 
-    def _split(self, body: list[ast.stmt], classes: tuple[str, ...]) -> Iterator[Block]:
-        for statement in body:
-            if isinstance(statement, ast.ClassDef):
-                yield from self._split(statement.body, (*classes, statement.name))
-            else:
-                yield Block(self, statement, classes)
+    def _split(self, parent: ast.AST, classes: tuple[str, ...]) -> Iterator[Block]:
+        """Inner blocks first. What is defined under an `if` or a `try` is a block too."""
+        for child in ast.iter_child_nodes(parent):
+            if isinstance(child, ast.ClassDef):
+                yield from self._split(child, (*classes, child.name))
+            elif isinstance(child, (ast.If, ast.Try, ast.ExceptHandler, ast.With)):
+                yield from self._split(child, classes)
+            if isinstance(child, SCOPES) or (
+                isinstance(child, ast.stmt) and isinstance(parent, (ast.Module, ast.ClassDef))
+            ):
+                yield Block(self, child, classes)
+
+
+def spans_line(statement: ast.stmt, line: int) -> bool:
+    return statement.lineno <= line <= (statement.end_lineno or 0)
 
 
 def _parse(text: str) -> ast.Module | None:

@@ -6,7 +6,8 @@ import os
 import time
 
 # File times advance in ticks, so a second write within one tick leaves no trace.
-TICK_NANOSECONDS = 20_000_000
+FINE_TICK_NANOSECONDS = 20_000_000
+COARSE_TICK_NANOSECONDS = 2_000_000_000
 
 
 def stamp(path: str) -> int:
@@ -16,6 +17,7 @@ def stamp(path: str) -> int:
     except OSError:
         return 0
     now = time.time_ns()
-    if abs(now - status.st_ctime_ns) < TICK_NANOSECONDS:
+    tick = FINE_TICK_NANOSECONDS if status.st_ctime_ns % 10**9 else COARSE_TICK_NANOSECONDS
+    if abs(now - status.st_ctime_ns) < tick:
         return now
     return hash((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))

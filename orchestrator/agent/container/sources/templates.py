@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import itertools
 import re
 from collections.abc import Iterable, Mapping
 
@@ -37,6 +36,8 @@ class Templates:
             return [node.value]
         if isinstance(node, ast.JoinedStr):
             return _joined(self.of(part) for part in node.values)
+        if isinstance(node, ast.FormattedValue) and isinstance(node.value, ast.Tuple):
+            return [f"({', '.join(HOLE * len(node.value.elts))})", HOLE]
         if isinstance(node, ast.FormattedValue):
             return _distinct([HOLE, *self.of(node.value)]) if node.conversion != ord("r") else [HOLE]
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
@@ -50,26 +51,19 @@ class Templates:
         if isinstance(node, ast.Lambda):
             return self.of(node.body)
         if isinstance(node, (ast.Tuple, ast.List)):
-            return self.of_arguments(node.elts)
+            return self.of_any(node.elts) or [HOLE]
         if isinstance(node, ast.Call):
             return self._of_call(node)
         if isinstance(node, ast.Name) and (bindings := self._block.local_bindings(node.id, node)):
-            return self._of_local(node, bindings)
+            is_imported = isinstance(bindings[0], ast.ImportFrom)
+            return self._known.get(node.id, [HOLE]) if is_imported else self._of_local(node, bindings)
         return self._known.get(last_name(node), [HOLE]) if node else [HOLE]
 
     def of_any(self, nodes: Iterable[ast.AST | None]) -> list[str]:
         return _distinct(template for node in nodes for template in self.of(node))
 
-    def of_arguments(self, arguments: list[ast.expr]) -> list[str]:
-        """The callee may print all of them, in a frame of its own, or only one."""
-        each = [self.of(argument) for argument in arguments]
-        if len(each) < 2:
-            return each[0] if each else [HOLE]
-        together = _joined([[HOLE], *(part for templates in each for part in (templates, [HOLE]))])
-        return _distinct(itertools.chain(together[:4], *each))
-
-    def of_call_arguments(self, call: ast.Call, skip: int = 0) -> list[str]:
-        return self.of_arguments([*call.args[skip:], *(keyword.value for keyword in call.keywords)])
+    def of_arguments(self, call: ast.Call, skip: int = 0) -> list[list[str]]:
+        return [self.of(node) for node in (*call.args[skip:], *(keyword.value for keyword in call.keywords))]
 
     def of_result(self, function: Function) -> list[str]:
         returns = (node.value for node in ast.walk(function) if isinstance(node, ast.Return))
@@ -89,10 +83,11 @@ class Templates:
         if name in PASSES_ITS_TEXT and call.args:
             return self.of(call.args[0])
         of_callee = [template for template in self.of(call.func) if template != HOLE]
+        given = [text for templates in self.of_arguments(call) for text in templates]
         if name.endswith(("Error", "Exception")):
-            return _distinct([*of_callee, *self.of_call_arguments(call)])
+            return _distinct([*of_callee, *given]) or [HOLE]
         # Any other function may wrap the sentences that it is given.
-        sentences = [text for text in self.of_call_arguments(call) if " " in text]
+        sentences = [text for text in given if " " in text]
         return _distinct([HOLE, *of_callee, *(HOLE + text + HOLE for text in sentences)])
 
     def _of_local(self, use: ast.Name, bindings: list[ast.AST]) -> list[str]:
@@ -138,6 +133,11 @@ def assigned_value(statement: ast.stmt, target: ast.AST) -> ast.expr | None:
     if isinstance(statement, (ast.AnnAssign, ast.AugAssign)) and target is statement.target:
         return statement.value
     return None
+
+
+def once_formatted(templates: list[str]) -> list[str]:
+    """The same texts as `%` or `format` would leave them."""
+    return [*_with_fields(PERCENT_FIELD, templates), *_with_fields(FORMAT_FIELD, templates)]
 
 
 def _with_fields(field: re.Pattern[str], templates: list[str]) -> list[str]:
