@@ -41,7 +41,8 @@ FILLERS: dict[str, Callable[[int, float], str]] = {
         f"net.py:9: UserWarning: ConnectionError: retry {n} failed after {x:.2f} s\n  warn(\n"
     ),
     "handled errors": lambda n, x: (
-        f'WARNING cannot read row {n}\nTraceback (most recent call last):\n  File "data.py", line 7, in fetch\n'
+        f"WARNING cannot read row {n}\nTraceback (most recent call last):\n"
+        '  File "data.py", line 7, in fetch\n'
         f"    decode(path)\nOSError: image {n} is truncated\nstep {n} loss {x:.3f}\n"
     ),
 }

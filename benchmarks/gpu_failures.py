@@ -119,7 +119,10 @@ CASES = {
     ),
     "flex-mask-length": Case(
         "flex-attention-constraint",
-        "torch.compile(flex_attention)(*heads(512, 64), block_mask=create_block_mask(causal, 1, 1, 256, 256))",
+        """
+        mask = create_block_mask(causal, 1, 1, 256, 256)
+        torch.compile(flex_attention)(*heads(512, 64), block_mask=mask)
+        """,
     ),
     "flex-head-size": Case("flex-attention-constraint", "torch.compile(flex_attention)(*heads(256, 8))"),
     "flex-block-size": Case(

@@ -28,7 +28,14 @@ _TROUBLE = re.compile(
 
 
 #: A job that gives up saves its state and lets its tracker sum up, and both name the last step.
-_WINDING_UP = re.compile(r"^wandb: |\bsav(?:ing|ed)\b", re.IGNORECASE)
+_WINDING_UP = re.compile(
+    r"^wandb: |\bsav(?:ing|ed)\b|clean(?:ing)?[ -]?up|shut(?:ting)? ?down|Warning: ", re.IGNORECASE
+)
+_RESULT = re.compile(
+    r"^(?!wandb: |.*(?:emergency|crash|before exit|\bstep))"
+    r".*(?:\b(?:saved|wrote|written|finished|done|completed?|final)\b|\btest[ _](?:acc|loss)|pass@\d)",
+    re.IGNORECASE,
+)
 
 
 def shows_progress(line: Line) -> bool:
@@ -39,4 +46,20 @@ def shows_progress(line: Line) -> bool:
 
 
 def shows_success(line: Line) -> bool:
-    return not line.is_bar and bool(_SUCCESS.search(line.text) and not _TROUBLE.search(line.text))
+    return _says(_SUCCESS, line)
+
+
+def is_a_good_last_line(line: Line) -> bool:
+    """These words prove little in the middle of a log, and much at its very end."""
+    return _says(_RESULT, line)
+
+
+def is_ordinary(line: Line) -> bool:
+    """Whether a job that was giving up would be unlikely to print it."""
+    return line.level not in ("W", "E", "C", "F") and not (
+        _TROUBLE.search(line.text) or _WINDING_UP.search(line.text)
+    )
+
+
+def _says(words: re.Pattern[str], line: Line) -> bool:
+    return not line.is_bar and bool(words.search(line.text)) and not _TROUBLE.search(line.text)

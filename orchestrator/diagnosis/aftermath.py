@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 
-from orchestrator.diagnosis.activity import shows_progress, shows_success
+from orchestrator.diagnosis.activity import is_a_good_last_line, is_ordinary, shows_progress, shows_success
 from orchestrator.diagnosis.errors import Incident, Origin
 from orchestrator.diagnosis.finding import Frame
 from orchestrator.diagnosis.frames import is_library
@@ -19,8 +19,11 @@ _HANDLING = re.compile(
 _HOUSEKEEPING = re.compile(
     r"/(?:wandb|tqdm|mlflow|sentry_sdk|multiprocessing)/|/pin_memory\.py|python[\d.]+/\w+\.py"
 )
+_REPORT_OF_A_CHILD = re.compile(r"exit|return ?code|(?:by|with) signal", re.IGNORECASE)
+_ENDED_MONITOR = re.compile(r"^Terminated$|Killed +(?:nvidia-smi|tensorboard|watch|tail|sleep)")
 #: A job that gives up after logging an error still prints a few lines as it ends.
 _MAX_CLOSING_LINES = 40
+_MAX_ORDINARY_CLOSING_LINES = 2
 _MAX_CLOSING_LINES_OF_BARE_ERROR = 8
 
 
@@ -28,13 +31,16 @@ class Aftermath:
     def __init__(self, lines: list[Line], incidents: list[Incident], exit_code: int | None) -> None:
         self._lines = lines
         self._exit_code = exit_code
-        self._last_incident_start = max((incident.start for incident in incidents), default=-1)
+        deaths = (incident for incident in incidents if incident.origin in (Origin.PROCESS, Origin.THREAD))
+        self._last_death = max((incident.start for incident in deaths), default=-1)
         quoted = bytearray(len(lines))
         for incident in incidents:
             quoted[incident.start : incident.end + 1] = b"\1" * (incident.end + 1 - incident.start)
         self._plain = [index for index, line in enumerate(lines) if not quoted[index] and line.text[0] != " "]
         self._progress = self._progress_indexes(quoted)
         self._last_success = next((i for i in reversed(self._plain[-200:]) if shows_success(lines[i])), -1)
+        if self._plain and is_a_good_last_line(lines[self._plain[-1]]):
+            self._last_success = self._plain[-1]
 
     def _progress_indexes(self, quoted: bytearray) -> list[int]:
         indexes = []
@@ -89,21 +95,36 @@ class Aftermath:
         ended_well = self._exit_code == 0 or (self._exit_code is None and self._last_success > incident.end)
         if worked and (ended_well or self._is_played_down(incident)):
             return True
-        if not frames or incident.errors[-1].line.rank is not None:
+        if not frames:
+            return self._was_a_bystander(incident, worked)
+        if incident.errors[-1].line.rank is not None:
             return False
-        if (worked or ended_well or self._last_incident_start > incident.end) and self._says_it_goes_on(
+        if (worked or ended_well or self._last_death > incident.end) and self._says_it_goes_on(
             incident.end + 1, incident.end + 3
         ):
             return True
         return ended_well and self._says_it_goes_on(incident.start - 2, incident.start + 1)
 
+    def _was_a_bystander(self, incident: Incident, worked: bool) -> bool:
+        """Jobs run helpers, report how those ended, and end their monitors when they are done."""
+        text = incident.errors[0].line.text
+        if worked:
+            return incident.kind == "unknown" or bool(incident.kind and _REPORT_OF_A_CHILD.search(text))
+        return 0 <= self._last_success < incident.start and bool(_ENDED_MONITOR.search(text))
+
     def _survived_logged_error(self, incident: Incident, frames: list[Frame]) -> bool:
         if self._exit_code == 0 or self.went_on(incident.end):
             return True
-        lines_after = len(self._plain) - bisect_right(self._plain, incident.end)
-        if lines_after > (_MAX_CLOSING_LINES if frames else _MAX_CLOSING_LINES_OF_BARE_ERROR):
-            # With a later report of a death, this is the best account of it that there is.
-            return not frames or not (self._exit_code or self._last_incident_start > incident.end)
+        first_after = bisect_right(self._plain, incident.end)
+        lines_after = len(self._plain) - first_after
+        if not frames and lines_after > _MAX_CLOSING_LINES_OF_BARE_ERROR:
+            return True
+        # Where the job is known to have died, this is the best account of it that there is.
+        if not self._exit_code and self._last_death < incident.end:
+            following = self._plain[first_after : first_after + _MAX_CLOSING_LINES]
+            ordinary = sum(is_ordinary(self._lines[index]) for index in following)
+            if ordinary > _MAX_ORDINARY_CLOSING_LINES:
+                return True
         if 0 <= self._last_success < incident.start and frames and all(map(is_library, frames)):
             return True
         if incident.errors[-1].line.level == "W":

@@ -45,38 +45,49 @@ def diagnose(stream: BinaryIO, exit_code: int | None = None, *, oom_killed: bool
     del fatal[_MAX_CAUSES // 2 : -_MAX_CAUSES // 2]
     causes = [classify(incident) for incident in fatal]
     root = with_clues(choose_root(causes, aftermath), lines) if causes else None
-    if root and not is_aftereffect(root) and not (oom_killed and root.kind.id == "nccl-failure"):
+    killed = _by_status(exit_code, oom_killed and (exit_code != 0 or bool(causes)), lines, causes)
+    # A job that hangs ends by being killed, so its stacks come before a SIGKILL.
+    is_bare_kill = bool(root and root.kind is HOST_OOM and not root.error.name)
+    may_hang = exit_code != 0 and not oom_killed and (not root or is_aftereffect(root) or is_bare_kill)
+    if may_hang and (deadlock := _last_deadlock(lines, aftermath, root)):
+        return deadlock
+    if root and not is_aftereffect(root) and not (killed and root.incident.origin is Origin.LOGGED):
         return _report(root, causes, lines)
+    return killed or _by_last_words(root, causes, lines, exit_code)
 
-    # What is left shows at most that the job failed. Its status, its stacks or its last words may say why.
-    if finding := _by_status(lines, causes, exit_code, oom_killed, aftermath):
-        return finding
-    end = root.incident.start if root else len(lines)
+
+def _by_status(
+    exit_code: int | None, oom_killed: bool, lines: list[Line], causes: list[Cause]
+) -> Finding | None:
+    if oom_killed:
+        return _bare_status(HOST_OOM, "The kernel killed a process for lack of memory", lines, causes)
+    for kind in KINDS:
+        if kind.signal and exit_code == _SIGNAL_BASE + kind.signal:
+            return _bare_status(kind, f"Exit status {exit_code}: signal {kind.signal}", lines, causes)
+    return None
+
+
+def _last_deadlock(lines: list[Line], aftermath: Aftermath, root: Cause | None) -> Finding | None:
+    # Stacks that the job printed and never got past show a hang, unless a crash made it print them.
+    known_to_hang = not root or not (
+        root.kind.id == "nccl-failure" or root.error.message.startswith("Fatal Python")
+    )
+    last_dumps = (dump for dump in read_dumps(lines) if not aftermath.went_on(dump.end))
+    return next(filter(None, (find_deadlock(dump, known_to_hang) for dump in last_dumps)), None)
+
+
+def _by_last_words(
+    root: Cause | None, causes: list[Cause], lines: list[Line], exit_code: int | None
+) -> Finding:
+    """For a log that shows at most that the job failed."""
     failed = bool(root or exit_code)
+    end = root.incident.start if root else len(lines)
     words = find_last_words(lines[:end], failed) if failed or exit_code is None else None
     if words and (not root or words.kind not in (UNKNOWN.id, root.kind.id)):
         return _report(with_clues(classify(words), lines), causes, lines)
     if root:
         return _report(root, causes, lines)
-    if exit_code:
-        return _bare_status(UNKNOWN, f"Exit status {exit_code}", lines, causes)
-    return finding_of(NONE)
-
-
-def _by_status(
-    lines: list[Line], causes: list[Cause], exit_code: int | None, oom_killed: bool, aftermath: Aftermath
-) -> Finding | None:
-    if oom_killed and (exit_code != 0 or causes):
-        return _bare_status(HOST_OOM, "The kernel killed a process for lack of memory", lines, causes)
-    # Before the signal, since a job that hangs ends by being killed.
-    for dump in read_dumps(lines) if exit_code != 0 else ():
-        is_crash_report = any(t.heading.text.startswith("Current") for t in dump.threads) and causes
-        if not aftermath.went_on(dump.end) and (deadlock := find_deadlock(dump, not is_crash_report)):
-            return deadlock
-    for kind in KINDS:
-        if kind.signal and exit_code == _SIGNAL_BASE + kind.signal:
-            return _bare_status(kind, f"Exit status {exit_code}: signal {kind.signal}", lines, causes)
-    return None
+    return _bare_status(UNKNOWN, f"Exit status {exit_code}", lines, causes) if exit_code else finding_of(NONE)
 
 
 def _bare_status(kind: Kind, message: str, lines: list[Line], causes: list[Cause]) -> Finding:

@@ -54,7 +54,8 @@ def _died_of(number: int, name: str, description: str) -> tuple[str, ...]:
         rf"(?:line \d+: +\d+|^\[\d+\][+-]? +(?:\d+ )?|: task \d[\d,-]*:) +(?i:{description})\b",
         rf"^(?:zsh|make(?:\[\d\])?): .{{0,200}}\b(?i:{description})\b",
         rf"Fatal Python error: {description}",
-        rf"\b(?i:exit ?code|return ?code|exit status|exited with(?: code| status)?) ?[:=]? ?(?:-{number}|{128 + number})\b",
+        rf"\b(?i:exit ?code|return ?code|exit status|exited with(?: code| status)?)"
+        rf" ?[:=]? ?(?:-{number}|{128 + number})\b",
         rf"Signal {number} \({name}\) received|(?:with|by|on) signal (?:{name}|{number})\b",
         rf"<Signals\.{name}: {number}>|code=(?:killed|dumped), status={number}/",
     )
@@ -65,8 +66,8 @@ NONE = Kind("none", "Nothing in the log shows a failure.", "")
 UNKNOWN = Kind(
     "unknown",
     "The job failed, but not in a way that the catalogue knows.",
-    "Read the end of the log with `orchestrator logs --tail 100 RUN`. `orchestrator src locate MESSAGE` finds "
-    "the line that raises a message, and `orchestrator doctor` checks the target.",
+    "Read the end of the log with `orchestrator logs --tail 100 RUN`. `orchestrator src locate MESSAGE` "
+    "finds the line that raises a message, and `orchestrator doctor` checks the target.",
     # Faults of the machine, the network or a library, which are not to be blamed on the job's code.
     messages=(
         r"CUDA (?:driver )?error|CUBLAS_STATUS|CUDNN_STATUS|cuDNN error|cusolver error|Triton Error|\bECC\b",
@@ -75,6 +76,7 @@ UNKNOWN = Kind(
         r"^(?:KeyboardInterrupt|SignalException|ChildFailedError|ProcessExitedException|CalledProcessError)",
         r"^(?:\w*Connection\w*Error|BrokenPipeError|\w*Timeout\w*|\w*HTTPError|URLError|SSLError|gaierror)",
         r"Input/output error|Stale file handle|DataLoader (?:worker|timed out)|^BrokenProcessPool",
+        r"died unexpectedly|abruptly died",
     ),
     deaths=(
         r"^(?:Aborted|Illegal instruction|Floating point exception|Terminated)(?: \(core dumped\))?$",
@@ -97,17 +99,17 @@ DEADLOCK = Kind(
     "The job hangs: its threads wait for each other, and none can go on.",
     "`orchestrator stacks RUN` shows where each thread waits. Take locks in one order everywhere, and give "
     "queues, joins and barriers a timeout. If threads use torch.compile, run forward and backward once for "
-    "every shape, one thread at a time, before they work together: a backward compiles lazily on the autograd "
-    "thread, and needs the compile lock that another thread may hold while it waits for autograd.",
+    "every shape, one thread at a time, before they work together: a backward compiles lazily on the "
+    "autograd thread, and needs the compile lock that another thread may hold while it waits for autograd.",
     messages=(r"^_?DeadlockError|deadlock detected",),
 )
 
 HOST_OOM = Kind(
     "host-oom",
     "The job or one of its workers was killed with SIGKILL, or was refused memory. Most likely RAM ran out.",
-    "Use fewer DataLoader workers, load weights straight to the GPU, and look for lists that grow every step. "
-    "Files in /dev/shm count against a container's memory. To raise the limit, run "
-    "`pct set VMID --memory MIB` on the node.",
+    "Use fewer DataLoader workers, load weights straight to the GPU, and look for lists that grow every "
+    "step. Files in /dev/shm count against a container's memory. To raise the limit, run `pct set VMID "
+    "--memory MIB` on the node.",
     messages=(
         r"killed by signal: Killed|\bSIGKILL\b|exit ?codes? ?[:=]? ?(?:-9|137)\b|exit status (?:-9|137)\b",
         r"^_?(?:Array)?MemoryError|DefaultCPUAllocator: (?:can't allocate|not enough) memory|bad_alloc",
@@ -138,8 +140,8 @@ KINDS = (
         "recompile-limit",
         "Dynamo recompiled one function so often that it reached its limit, and it was not allowed to fall "
         "back to eager mode.",
-        "Run with TORCH_LOGS=recompiles to see which guard fails. Pad to a few fixed shapes, mark the varying "
-        "dimension dynamic, and pass changing numbers as tensors. Raise "
+        "Run with TORCH_LOGS=recompiles to see which guard fails. Pad to a few fixed shapes, mark the "
+        "varying dimension dynamic, and pass changing numbers as tensors. Raise "
         "torch._dynamo.config.recompile_limit only if the variants are really few.",
         messages=(
             r"RecompileLimit|CacheLimit(?:Exceeded|Hit)|^RecompileError|recompile limit",
@@ -196,7 +198,7 @@ KINDS = (
             Clue(
                 r"is not compatible with the current PyTorch|no longer supports this GPU|no kernel image is"
                 r"|which is of (?:cuda|compute) capability|is not defined for option 'gpu-name'",
-                _GPU_ERROR + r"|ptxas",
+                r"CUDA error|cublas|cudnn|Triton|an engine|ptxas|unhandled cuda",
                 corrects=("compile-toolchain",),
             ),
         ),
@@ -206,13 +208,14 @@ KINDS = (
         "The NVIDIA kernel driver and the CUDA libraries are of versions that do not work together.",
         "`orchestrator doctor` compares them. A container's NVIDIA libraries must match the node's module "
         "(/proc/driver/nvidia/version) to the last digit: install that version in the container, without "
-        "kernel modules. After an upgrade, reboot the node. If the driver is too old for torch, upgrade it or "
-        "install a torch built for an older CUDA.",
+        "kernel modules. After an upgrade, reboot the node. If the driver is too old for torch, upgrade it "
+        "or install a torch built for an older CUDA.",
         messages=(
-            r"Driver/library version mismatch|LibRmVersionMismatch|RM has detected an NVML/RM version mismatch",
-            r"forward compatibility was attempted|unsupported display driver / cuda driver|\bError 80[34]\b",
-            r"driver on your system is too old|driver version is insufficient|Insufficient_?Driver",
-            r"SYSTEM_?DRIVER_?MISMATCH|COMPAT_?NOT_?SUPPORTED_?ON_?DEVICE|NVRM: API mismatch",
+            r"Driver/library version mismatch|LibRmVersionMismatch",
+            r"RM has detected an NVML/RM version mismatch|forward compatibility was attempted",
+            r"unsupported display driver / cuda driver|\bError 80[34]\b|driver on your system is too old",
+            r"driver version is insufficient|Insufficient_?Driver|SYSTEM_?DRIVER_?MISMATCH",
+            r"COMPAT_?NOT_?SUPPORTED_?ON_?DEVICE|NVRM: API mismatch",
             r"PTX was compiled with an unsupported toolchain|does not match DSO version",
             r"requires a newer (?:CUDA )?driver|not supported in the installed CUDA driver",
             r"unsatisfied condition: cuda>=|undefined symbol: (?-i:nvmlDevice|cu[A-Z])",
@@ -231,7 +234,8 @@ KINDS = (
         "An assertion failed inside a CUDA kernel, usually for an index or a label out of range. Kernels run "
         "asynchronously, so the traceback may point at a later, innocent call.",
         "Check token ids against the embedding's size, labels against the number of classes, and positions "
-        "against the longest length. Run with CUDA_LAUNCH_BLOCKING=1, or one batch on the CPU, to find the line.",
+        "against the longest length. Run with CUDA_LAUNCH_BLOCKING=1, or one batch on the CPU, to find the "
+        "line.",
         messages=(r"device-side assert triggered|cudaErrorAssert|CUDA_ERROR_ASSERT",),
         deaths=(r"thread: \[\d+, ?\d+, ?\d+\],? Assertion [`'].{0,400} failed",),
         clues=(
@@ -244,11 +248,11 @@ KINDS = (
     ),
     Kind(
         "illegal-memory-access",
-        "A CUDA kernel touched memory that it does not own. The error surfaces at a later call, often in NCCL, "
-        "which is not at fault.",
+        "A CUDA kernel touched memory that it does not own. The error surfaces at a later call, often in "
+        "NCCL, which is not at fault.",
         "Run with CUDA_LAUNCH_BLOCKING=1 or under compute-sanitizer to find the kernel. Suspect custom and "
-        "Triton kernels, tensors on another GPU, and tensors of more than 2**31 elements. If the place varies, "
-        "look for Xid errors in the node's kernel log.",
+        "Triton kernels, tensors on another GPU, and tensors of more than 2**31 elements. If the place "
+        "varies, look for Xid errors in the node's kernel log.",
         messages=(
             r"illegal memory access|Illegal_?Address|misaligned address|Warp Illegal|invalid program counter",
             r"CUDA error: unspecified launch failure|operation not supported on global/shared address space",
@@ -263,9 +267,10 @@ KINDS = (
         "limit, which `pct set VMID --memory MIB` raises. Under Docker, pass --shm-size.",
         messages=(
             r"signal: Bus error|\bSIGBUS\b|(?:insufficient|out of) shared memory",
-            r"unable to (?:write to|resize|mmap \d+ bytes from) file </torch_|unable to allocate shared memory",
-            r"(?:creating|attaching to) shared memory segment|failed to extend /dev/shm|posix_fallocate failed",
-            r"/dev/shm.{0,200}No space left|No space left.{0,200}/dev/shm|(?:space|room) (?:in|on) /dev/shm",
+            r"unable to (?:write to|resize|mmap \d+ bytes from) file </torch_",
+            r"unable to allocate shared memory|(?:creating|attaching to) shared memory segment",
+            r"failed to extend /dev/shm|posix_fallocate failed|/dev/shm.{0,200}No space left",
+            r"No space left.{0,200}/dev/shm|(?:space|room) (?:in|on) /dev/shm",
         ),
         frames=(r"^OSError @ .*multiprocessing/(?:synchronize|shared_memory|heap)\.py:.*No space",),
         deaths=_died_of(7, "SIGBUS", "Bus error"),
@@ -314,26 +319,30 @@ KINDS = (
         "else holds the GPU.",
         messages=(
             r"(?:CUDA|HIP|GPU)\b.{0,40}out of memory|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation",
-            r"STATUS_ALLOC_FAILED|OOM when allocating|RESOURCE_EXHAUSTED: Out of memory|Error 2: out of memory",
-            r"^(?:CUDA)?OutOfMemoryError(?!.{0,200}(?:low on memory|of the memory on node))|Failed to CUDA c?alloc",
-            r"No available memory for the cache blocks|Free memory on device .{0,80} is less than",
-            r"than the available KV cache memory|No executable batch size found|cudaMalloc failed",
+            r"STATUS_ALLOC_FAILED|OOM when allocating|RESOURCE_EXHAUSTED: Out of memory",
+            r"Error 2: out of memory",
+            r"^(?:CUDA)?OutOfMemoryError(?!.{0,200}(?:low on memory|of the memory on node))",
+            r"Failed to CUDA c?alloc|No available memory for the cache blocks",
+            r"Free memory on device .{0,80} is less than|than the available KV cache memory",
+            r"No executable batch size found|cudaMalloc failed",
         ),
         clues=(Clue(r"Cuda failure.{0,10}out of memory|Failed to CUDA c?alloc", r"nccl"),),
     ),
     Kind(
         "compile-toolchain",
-        "torch.compile and Triton build small C and C++ modules at run time. The compiler, the Python headers "
-        "or a library to link with is missing.",
-        "In the container, run `apt install build-essential python3-dev` (the -dev package of the Python that "
-        "the job uses), or point CC and CXX at a compiler. `orchestrator doctor` tries a build.",
+        "torch.compile and Triton build small C and C++ modules at run time. The compiler, the Python "
+        "headers or a library to link with is missing.",
+        "In the container, run `apt install build-essential python3-dev` (the -dev package of the Python "
+        "that the job uses), or point CC and CXX at a compiler. `orchestrator doctor` tries a build.",
         messages=(
             r"InvalidCxxCompiler|No working C\+\+ compiler|Failed to find (?:a )?C(?:\+\+)? compiler",
-            r"\w\.h'?:? (?:No such file|file not found)|cannot find -l\w|libcuda\.so cannot found|CppCompileError",
-            r"Compiler: \S+ is not found|Ninja is required|CUDA_HOME (?:environment variable is not set|does not)",
-            r"No such file or directory: '(?:[^']{0,200}[/-])?(?:gcc|g\+\+|cc|c\+\+|clang\+{0,2}|nvcc|ninja)'",
-            r"Command '\['(?:[^']{0,200}[/-])?(?:gcc|g\+\+|cc|c\+\+|clang\+{0,2})(?:-\d+)?',|'which', 'c\+\+'",
-            r"cannot execute .cc1|error trying to exec .cc1|(?:gcc|g\+\+|c\+\+|nvcc): (?:command )?not found",
+            r"\w\.h'?:? (?:No such file|file not found)|cannot find -l\w|libcuda\.so cannot found",
+            r"CppCompileError|Compiler: \S+ is not found|Ninja is required",
+            r"CUDA_HOME (?:environment variable is not set|does not)",
+            r"No such file or directory: '(?:[^']{0,200}[/-])?(?:g?cc|[gc]\+\+|clang\+{0,2}|nvcc|ninja)'",
+            r"Command '\['(?:[^']{0,200}[/-])?(?:gcc|g\+\+|cc|c\+\+|clang\+{0,2})(?:-\d+)?',",
+            r"'which', 'c\+\+'|cannot execute .cc1|error trying to exec .cc1",
+            r"(?:gcc|g\+\+|c\+\+|nvcc): (?:command )?not found",
         ),
         frames=(
             r"(?:FileNotFound|Permission|CalledProcess)Error @ .*(?:triton/runtime/build|cpp_builder)\.py",
@@ -350,27 +359,30 @@ KINDS = (
         "no-cuda-device",
         "No GPU is visible, or CUDA cannot start. In a container, /dev/nvidia-uvm is often missing or has a "
         "stale major number even though nvidia-smi works.",
-        "Run `orchestrator doctor`, and check that the run asked for enough GPUs (--gpus) and that torch is a "
-        "CUDA build. Pass /dev/nvidiaN, /dev/nvidiactl and /dev/nvidia-uvm with `pct set VMID --devN PATH`. "
-        "After a reboot, `nvidia-modprobe -u -c 0` on the node creates the last.",
+        "Run `orchestrator doctor`, and check that the run asked for enough GPUs (--gpus) and that torch is "
+        "a CUDA build. Pass /dev/nvidiaN, /dev/nvidiactl and /dev/nvidia-uvm with `pct set VMID --devN "
+        "PATH`. After a reboot, `nvidia-modprobe -u -c 0` on the node creates the last.",
         messages=(
             r"No CUDA GPUs are available|no CUDA-capable device|Found no NVIDIA driver|CUDA unknown error",
-            r"CUDA driver initialization failed|Unexpected error from cudaGetDeviceCount|invalid device ordinal",
-            r"CUDA_ERROR_NO_DEVICE|cudaErrorNoDevice|device\(s\) is/are busy or unavailable|cuInit\b",
-            r"not compiled with CUDA enabled|torch\.cuda\.is_available\(\) is False|device_count\(\) is 0",
+            r"CUDA driver initialization failed|Unexpected error from cudaGetDeviceCount",
+            r"invalid device ordinal|CUDA_ERROR_NO_DEVICE|cudaErrorNoDevice",
+            r"device\(s\) is/are busy or unavailable|cuInit\b|not compiled with CUDA enabled",
+            r"torch\.cuda\.is_available\(\) is False|device_count\(\) is 0",
             r"\bno (?:\w+ )?(?:GPUs?|CUDA devices?)(?: \w+){0,2} (?:found|available|detected|visible)",
             r"\b(?:CUDA|GPUs?)(?: device)? (?:is |are )?(?:not available|unavailable|required|not found)",
             r"No supported gpu backend|machine only has: \[\]|accelerator is not available|0 active drivers",
-            r"couldn't communicate with the NVIDIA driver|Failed to initialize NVML|NVMLError_(?:Driver|Lib|Unk)",
-            r"libcuda\.so(?:\.1)?: cannot open|/dev/nvidia|Failed to infer device type|Invalid CUDA 'device=",
-            r"(?:cannot|could not|can't) (?:find|access) (?:any |a )?(?:torch )?(?:GPU|CUDA device|accelerator)",
-            r"(?:requires|needs) (?:a |at least one )?(?:CUDA|GPU)(?: device| GPU)?(?:\.|,|$)|not able to use GPU",
-            r"device >= 0 && device < num_gpus|cuda runtime error \((?:30|38|100|999)\)",
+            r"couldn't communicate with the NVIDIA driver|Failed to initialize NVML",
+            r"NVMLError_(?:Driver|Lib|Unk)|libcuda\.so(?:\.1)?: cannot open|/dev/nvidia",
+            r"Failed to infer device type|Invalid CUDA 'device=",
+            r"(?:cannot|could not|can't) (?:find|access) (?:\w+ ){0,2}(?:GPU|CUDA device|accelerator)",
+            r"(?:requires|needs) (?:a |at least one )?(?:CUDA|GPU)(?: device| GPU)?(?:\.|,|$)",
+            r"not able to use GPU|device >= 0 && device < num_gpus|cuda runtime error \((?:30|38|100|999)\)",
         ),
         frames=(r"assert torch\.cuda\.(?:is_available|device_count)", r"torch\._C\._cuda_init\(\)"),
         clues=(
             Clue(
-                r"CUDA initialization: |Can't initialize NVML|nvidia-uvm.{0,20}No such file|No devices were found"
+                r"CUDA initialization: |Can't initialize NVML|nvidia-uvm.{0,20}No such file"
+                r"|No devices were found"
                 r"|couldn't communicate with the NVIDIA driver|Failed to initialize NVML",
                 _NO_GPU_ERROR,
             ),
@@ -380,13 +392,13 @@ KINDS = (
     Kind(
         "segfault",
         "The process crashed in native code, with SIGSEGV.",
-        "Run with PYTHONFAULTHANDLER=1 to see the Python frame. Suspect an extension built for another version "
-        "of torch or numpy, and libraries that do not survive a fork: try num_workers=0.",
+        "Run with PYTHONFAULTHANDLER=1 to see the Python frame. Suspect an extension built for another "
+        "version of torch or numpy, and libraries that do not survive a fork: try num_workers=0.",
         messages=(r"Segmentation fault|\bSIGSEGV\b|exit ?codes? ?[:=]? ?(?:-11|139)\b|exit status 139\b",),
         deaths=(
             *_died_of(11, "SIGSEGV", "Segmentation fault"),
-            r"Caught signal 11 |\*\*\* SIGSEGV |Signal: Segmentation fault|Segfault encountered|segfault at \w+ ip",
-            r"Windows fatal exception: access violation",
+            r"Caught signal 11 |\*\*\* SIGSEGV |Signal: Segmentation fault|Segfault encountered",
+            r"segfault at \w+ ip|Windows fatal exception: access violation",
         ),
         clues=(Clue(r"Unexpected segmentation fault encountered", _LOST_WORKER),),
         signal=11,
@@ -395,17 +407,20 @@ KINDS = (
         "import-error",
         "A module or a shared library is missing, or was built for another version of torch, CUDA or Python.",
         "Check that the run used the environment you meant (--venv), and install what is missing with "
-        "`orchestrator env sync`. For an undefined symbol, rebuild the extension against the installed torch.",
+        "`orchestrator env sync`. For an undefined symbol, rebuild the extension against the installed "
+        "torch.",
         messages=(
-            r"\b(?:ImportError|ModuleNotFoundError|PackageNotFoundError|DistributionNotFound)\b|No module named",
-            r"undefined symbol|cannot open shared object file|version `\w+_[\d.]+' not found|Failed to import ",
-            r"binary incompatibility|compiled using NumPy 1|_ARRAY_API not found|Numpy is not available",
-            r"operator torchvision::\w+ does not exist|Couldn't load custom C\+\+ ops|TritonMissing",
-            r"compiled with different CUDA (?:major )?versions|Cannot find a working triton|Could not load (?:this )?lib",
+            r"\b(?:ImportError|ModuleNotFoundError|PackageNotFoundError|DistributionNotFound)\b",
+            r"No module named|undefined symbol|cannot open shared object file|version `\w+_[\d.]+' not found",
+            r"Failed to import |binary incompatibility|compiled using NumPy 1|_ARRAY_API not found",
+            r"Numpy is not available|operator torchvision::\w+ does not exist|Couldn't load custom C\+\+ ops",
+            r"TritonMissing|compiled with different CUDA (?:major )?versions|Cannot find a working triton",
+            r"Could not load (?:this )?lib",
         ),
         deaths=(
-            r": error while loading shared libraries: |: symbol lookup error: |python[\d.]*: No module named ",
-            r"python[\d.]*: Error while finding module|^Could not load library lib|^Invalid handle\. Cannot load symbol",
+            r": error while loading shared libraries: |: symbol lookup error: ",
+            r"python[\d.]*: No module named |python[\d.]*: Error while finding module",
+            r"^Could not load library lib|^Invalid handle\. Cannot load symbol",
         ),
         clues=(Clue(r"Could not load library libcu|Unable to load any of \{libcu", _GPU_ERROR),),
     ),
@@ -417,32 +432,34 @@ KINDS = (
         "divide, such as 128.",
         messages=(
             r"block_mask was created for|block_mask\.shape|block size must be divisible by BLOCK_[MN]",
-            r"NYI: (?:Currently non power of 2 embedding|embedding dimension of the query)|SPARSE_\w+_BLOCK_SIZE",
-            r"Q seqlen must be smaller than the block_mask|KV seqlen must be smaller|FlexAttention (?:is|does)",
+            r"NYI: (?:Currently non power of 2 embedding|embedding dimension of the query)",
+            r"SPARSE_\w+_BLOCK_SIZE|Q seqlen must be smaller than the block_mask|KV seqlen must be smaller",
+            r"FlexAttention (?:is|does)",
             r"Expect (?:query and key/value to have the same|number of query heads)|sliced BlockMask",
             r"must be divisible by (?:Q|KV)_BLOCK_SIZE|NYI: query, key, and value must be 4D",
+            r"flex[ _]?attention\b.{0,80}(?:head[ _]?(?:dim|size)|block[ _]size|power of (?:2|two))",
             r"query heads sharing the same KV head must be power of 2",
         ),
         frames=(
             r"^(?:Value|Assertion|NotImplemented)Error @ [^@]*attention/flex_attention\.py:",
             r"^(?:Value|Assertion)Error @ [^@]*_inductor/kernel/flex",
         ),
-        clues=(
-            Clue(r"target: flex_attention", r"LoweringException: (?:Value|Assertion|NotImplemented)Error"),
-        ),
+        clues=(Clue(r"target: flex_attention", r"LoweringException: (?:Value|Assert|NotImpl|NoValid)"),),
     ),
     Kind(
         "checkpoint-load",
         "A checkpoint could not be read: it is cut short or corrupt, or weights_only refused what is in it.",
         "Compare the file's size with the original's, and fall back on an earlier checkpoint. Save under a "
-        "temporary name and rename, so that a crash leaves no half file. If weights_only refused a class that "
-        "you trust, allow it with torch.serialization.add_safe_globals.",
+        "temporary name and rename, so that a crash leaves no half file. If weights_only refused a class "
+        "that you trust, allow it with torch.serialization.add_safe_globals.",
         messages=(
-            r"PytorchStreamReader failed|Weights only load failed|WeightsUnpickler|Unsupported global: GLOBAL",
-            r"UnpicklingError|invalid load key|pickle data was truncated|Invalid magic number|file might be corrupt",
-            r"while deserializing header|HeaderToo(?:Large|Small)|MetadataIncompleteBuffer|InvalidHeader(?:Deser|Len)",
-            r"Unable to load weights from|storage has wrong (?:byte )?size|Cannot use ``weights_only=True``",
-            r"checkpoint.{0,80} (?:corrupt|truncated)|(?:corrupt|truncated)\w* checkpoint|file in archive is not in",
+            r"PytorchStreamReader failed|Weights only load failed|WeightsUnpickler",
+            r"Unsupported global: GLOBAL|UnpicklingError|invalid load key|pickle data was truncated",
+            r"Invalid magic number|file might be corrupt|while deserializing header|HeaderToo(?:Large|Small)",
+            r"MetadataIncompleteBuffer|InvalidHeader(?:Deser|Len)|Unable to load weights from",
+            r"storage has wrong (?:byte )?size|Cannot use ``weights_only=True``",
+            r"checkpoint.{0,80} (?:corrupt|truncated)|(?:corrupt|truncated)\w* checkpoint",
+            r"file in archive is not in",
         ),
         frames=(
             r"^(?:EOFError|OSError|RuntimeError|BadZipFile|UnicodeDecodeError|error|ValueError|KeyError|IndexError)"
@@ -456,17 +473,19 @@ KINDS = (
         "Replace +=, item assignment or inplace=True after that point, or clone first. Call optimizer.step() "
         "only after every backward that uses those weights.",
         messages=(
-            r"modified by an in-?place operation|(?:is being|has been) (?:used in an in-place|modified inplace)",
+            r"modified by an in-?place operation",
+            r"(?:is being|has been) (?:used in an in-place|modified inplace)",
         ),
     ),
     Kind(
         "nan-loss",
         "The job stopped because the loss or the gradients were no longer finite.",
-        "Find the first bad step with `orchestrator metrics RUN`. Prefer bf16 to fp16, lower the learning rate, "
-        "clip gradients, and look for batches with every label masked. "
+        "Find the first bad step with `orchestrator metrics RUN`. Prefer bf16 to fp16, lower the learning "
+        "rate, clip gradients, and look for batches with every label masked. "
         "torch.autograd.set_detect_anomaly(True) names the operation.",
         messages=(
-            r"loss scale already at minimum|Minimum loss scale reached|returned nan values|^FloatingPointError",
+            r"loss scale already at minimum|Minimum loss scale reached|returned nan values",
+            r"^FloatingPointError",
             rf"{_TRAINED_VALUE}.{{0,80}}{_NOT_FINITE}|{_NOT_FINITE}.{{0,80}}{_TRAINED_VALUE}",
             r"(?:loss|training|model) (?:has |is )?(?:diverg|explod)|(?-i:^\w*(?:NaN|Nan|NonFinite)[A-Z]\w+)",
             r"found invalid values: tensor\(\[+ ?nan|\bnan (?:detected|encountered|found)",
@@ -476,48 +495,64 @@ KINDS = (
     Kind(
         "tensor-mismatch",
         "Tensors that meet in one operation disagree in shape, dtype or device.",
-        "Print the shape, dtype and device of each operand at the deepest frame in your own code. If the error "
-        "comes from a DataLoader's collate step, the samples differ in size: pad them in a collate_fn.",
+        "Print the shape, dtype and device of each operand at the deepest frame in your own code. If the "
+        "error comes from a DataLoader's collate step, the samples differ in size: pad them in a "
+        "collate_fn.",
         messages=(
             r"shapes cannot be multiplied|size of tensor \w+ \(\w+\) must match|Sizes of tensors must match",
-            r"(?:size|shape|dtype|dimension|device)s? mismatch|mismatch in (?:shape|dtype|size)|is invalid for input",
-            r"expects each tensor to be equal size|resize storage that is not resizable|should be of equal size",
-            r"(?:must|should|to) (?:have|be(?: of| on)?) (?:the )?same (?:dtype|type|device|size|shape|number of dim)",
+            r"(?:size|shape|dtype|dimension|device)s? mismatch|mismatch in (?:shape|dtype|size)",
+            r"is invalid for input|expects each tensor to be equal size|resize storage that is not resizable",
+            r"should be of equal size",
+            r"(?:must|should|to) (?:have|be(?: of| on)?) (?:the )?same "
+            r"(?:dtype|type|device|size|shape|number of dim)",
             r"Expected all tensors to be on|expected (?:scalar type|dtype|m(?:at)?1 and|device|object of)",
-            r"Input type \(.{1,60}\) and (?:weight|bias) type|Found dtype \w+ but expected|can't be cast to the desired",
-            r"to have \d+ channels, but got|Expected (?:input batch_size|target size|hidden(?:\[\d\])? size)",
+            r"Input type \(.{1,60}\) and (?:weight|bias) type|Found dtype \w+ but expected",
+            r"can't be cast to the desired|to have \d+ channels, but got",
+            r"Expected (?:input batch_size|target size|hidden(?:\[\d\])? size)",
             r"(?:target|input) size \(.{0,80}(?:must be the same|is different)|expanded size of the tensor",
-            r"(?:match the|not be|cannot be) broadcast|do(?:es)? not broadcast|Given normalized_shape=|Dimension out of range",
-            r"Expected \d+-?D(?:imensional)? .{0,60}(?:input|tensor)|Expected size for first two dimensions",
-            r"shape of the mask .{0,80} does not match|Expected tensor for argument|must be equal to input_size",
-            r"indices should be either on cpu|is on \S+, different from other tensors|is not on the expected device",
-            r"source and destination dtypes match|inconsistent tensor size|and input tensors are not at the same",
-            r"can't convert cuda:\d+ device type tensor|Unhandled FakeTensor Device Propagation|same reduction dim",
-            r"0D or 1D target tensor expected|dimensions in the tensor input does not match|Attempting to broadcast",
-            r"expected sequence of length \d+ at dim|batched tensors with the same length|in shape .{0,80}looks incorrect",
-            r"running_mean should contain \d+ elements|too many indices for tensor|Expected a '\w+' device type for",
-            r"should be (?:\w+ )?on the same device|mixed dtype|must match mat2|expected .{0,40}(?:dtype|Tensor).{0,30} but (?:got|found)",
-            r"not implemented for '(?:Half|Long|Int|Float|BFloat16|Double|Bool|Byte)'|only supports? fp16 and bf16",
-            r"Expected \w+ (?:to be )?.{0,30}(?:shape|size|device).{0,60}but (?:got|found)|invalid gradient at index",
-            r"found one of them on device|Tensor on device \S+ is not|cannot be accessed from Triton \(cpu tensor",
+            r"(?:match the|not be|cannot be) broadcast|do(?:es)? not broadcast|Given normalized_shape=",
+            r"Dimension out of range|Expected \d+-?D(?:imensional)? .{0,60}(?:input|tensor)",
+            r"Expected size for first two dimensions|shape of the mask .{0,80} does not match",
+            r"Expected tensor for argument|must be equal to input_size|indices should be either on cpu",
+            r"is on \S+, different from other tensors|is not on the expected device",
+            r"source and destination dtypes match|inconsistent tensor size",
+            r"and input tensors are not at the same|can't convert cuda:\d+ device type tensor",
+            r"Unhandled FakeTensor Device Propagation|same reduction dim|0D or 1D target tensor expected",
+            r"dimensions in the tensor input does not match|Attempting to broadcast",
+            r"expected sequence of length \d+ at dim|batched tensors with the same length",
+            r"in shape .{0,80}looks incorrect|running_mean should contain \d+ elements",
+            r"too many indices for tensor|Expected a '\w+' device type for",
+            r"should be (?:\w+ )?on the same device|mixed dtype|must match mat2",
+            r"expected .{0,40}(?:dtype|Tensor).{0,30} but (?:got|found)",
+            r"not implemented for '(?:Half|Long|Int|Float|BFloat16|Double|Bool|Byte)'",
+            r"only supports? fp16 and bf16",
+            r"Expected \w+ (?:to be )?.{0,30}(?:shape|size|device).{0,60}but (?:got|found)",
+            r"invalid gradient at index",
+            r"^RuntimeError: (?=.{0,200}(?:\bsizes\b|shape|dimension|\bdims?\b|dtype|\dD tensor))"
+            r".{0,200}(?:match|but got|must be|expected|should be|multiply up|be smaller)",
+            r"used as indices must be|input dtype .{0,40} does not match|was expecting embedding dimension",
+            r"must have the same number of spatial dimensions|found one of them on device",
+            r"Tensor on device \S+ is not|cannot be accessed from Triton \(cpu tensor",
         ),
     ),
     DEADLOCK,
     Kind(
         "nccl-failure",
-        "A collective operation timed out or failed, and this log shows no deeper cause. Usually one rank died, "
-        "hung, or took another path through the code.",
+        "A collective operation timed out or failed, and this log shows no deeper cause. Usually one rank "
+        "died, hung, or took another path through the code.",
         "Read the logs of the other ranks, and use `orchestrator stacks RUN` while it hangs. Every rank must "
         "call the same collectives in the same order, with as many batches. Raise the timeout if one rank "
         "evaluates or saves alone. NCCL_DEBUG=INFO shows faults of the network.",
         messages=(
             r"\bNCCL\b.{0,40}(?:error|abort|time|fail)|(?-i:nccl[A-Z]\w+)|ProcessGroupNCCL|WorkNCCL",
             r"^Dist(?:Backend|Network|Store)Error|collective operation timeout|monitoredBarrier",
-            r"gloo/transport|Connection closed by peer|Timed out (?:waiting \d+ms|initializing process group)",
+            r"gloo/transport|Connection closed by peer",
+            r"Timed out (?:waiting \d+ms|initializing process group)",
         ),
         frames=(r"^RuntimeError @ [^@]*distributed_c10d\.py:\w+: work\.wait\(\)",),
         deaths=(
-            r"Watchdog caught collective operation timeout|watchdog (?:thread terminated with exception|got stuck)",
+            r"Watchdog caught collective operation timeout",
+            r"watchdog (?:thread terminated with exception|got stuck)",
             r"To avoid data inconsistency, we are taking the entire process down|Heartbeat monitor timed out",
             r"(?:failed, |Test )NCCL (?:error|failure)",
         ),

@@ -17,6 +17,7 @@ VAGUE_KINDS = ("unknown", "user-error", "nccl-failure")
 
 #: Their messages are the user's data: KeyError('out of memory') says nothing about memory.
 _QUOTES_DATA = ("KeyError", "NameError", "UnboundLocalError", "SyntaxError", "IndentationError")
+_PLAIN_BUGS = (*_QUOTES_DATA, "TypeError", "AttributeError", "IndexError", "FileNotFoundError")
 #: Raised to steer a loop, and caught as a matter of course.
 _CONTROL_FLOW = ("Empty", "StopIteration", "CancelledError", "GeneratorExit")
 _INNERMOST_FRAMES = 3
@@ -61,7 +62,7 @@ def _kind_of(error: Error) -> Kind:
             by_message = kind_of_message(error.text) or by_message
     if by_message and by_message.id not in (*VAGUE_KINDS, "disk-full"):
         return by_message
-    is_native = not error.frames and "what():" in error.line.text
+    is_native = not error.frames and ("what():" in error.line.text or "terminate called" in error.line.text)
     return _kind_of_frames(error) or by_message or (UNKNOWN if is_native or not error.name else USER_ERROR)
 
 
@@ -88,6 +89,8 @@ def with_clues(cause: Cause, lines: list[Line]) -> Cause:
     if cause.incident.is_interleaved and cause.kind.id in VAGUE_KINDS:
         cause = _with_torn_message(cause, lines)
     nearby = lines[max(0, end - _CLUE_WITHIN_LINES) : end + _CLUE_WITHIN_LINES // 10]
+    if cause.error.name in _PLAIN_BUGS:
+        return cause
     for kind in KINDS:
         for clue in kind.clues:
             applies = cause.kind.id in (*VAGUE_KINDS, *clue.corrects) and _any_of((clue.explains,)).search(

@@ -19,19 +19,20 @@ _MAY_TELL_OF_DEATH = re.compile(
     r"|nvml|assertion|limit|error|module|load|watchdog|inconsistency|heartbeat|nccl"
 )
 _GIVES_UP = re.compile(
-    r"\b(?:abort(?:ing|ed)?|exiting|stopping|stopped|to stop|terminating|giving up|fatal|halting)\b"
+    r"\b(?:abort(?:ing|ed)?|exiting|stopping|stopped|to stop|terminating|ending|giving up|fatal|halting)\b"
     r"|^.{0,20}\berror\b|^\w{1,20}: .{0,200}(?:No space left|quota exceeded)"
     r"|^NVIDIA-SMI has failed|^Failed to initialize NVML",
     re.IGNORECASE,
 )
 _CARRIES_ON = re.compile(
-    r"skip|retry|fall(?:ing|s)? ?back|continuing|ignor|recover|instead|(?:using|on) (?:the )?cpu|Warning: ",
+    r"skip|retry|fall(?:ing|s)? ?back|continuing|ignor|recover|instead|(?:using|on) (?:the )?cpu|\wWarning: ",
     re.IGNORECASE,
 )
 _BAD_COMMAND = re.compile(
     r"^[\w.-]+: error: (?:arg|unrec|the following)|can't open file|: command not found$"
 )
 _SETTING = re.compile(r"\s*[\w.-]+ ?[:=] ?\S*$")
+_MAX_CRASH_STACKS = 8
 _LAST_WORDS_WITHIN = 12
 
 
@@ -46,6 +47,7 @@ def find_deaths(lines: list[Line], tracebacks: list[Incident]) -> list[Incident]
     }
     deaths = []
     cancelled = False
+    stacks_read = 0
     for index, line in enumerate(lines):
         if line.is_bar or index in quoted or not _MAY_TELL_OF_DEATH.search(line.text.lower()):
             continue
@@ -58,8 +60,9 @@ def find_deaths(lines: list[Line], tracebacks: list[Incident]) -> list[Incident]
         if kind.id in VAGUE_KINDS and (deeper := kind_of_message(text)) and deeper.id not in VAGUE_KINDS:
             kind = deeper
         deaths.append(_death(index, line, kind))
-        if text.startswith("Fatal Python error"):
+        if text.startswith("Fatal Python error") and stacks_read < _MAX_CRASH_STACKS:
             deaths[-1].errors[0].frames = crashed_stack(lines, index)
+            stacks_read += 1
     return deaths
 
 

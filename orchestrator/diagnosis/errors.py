@@ -26,7 +26,7 @@ class Origin(Enum):
 #: Errors that only carry another one, or only report that some other process died.
 _WRAPPER = re.compile(
     r"(?:\w*ExceptionGroup|_?RemoteTraceback|ProcessRaisedException|ProcessExitedException|ChildFailedError"
-    r"|RayTaskError|TrainingFailedError|WorkerGroupError|RetryError)\b"
+    r"|RayTaskError|TrainingFailedError|WorkerGroupError|CheckpointException|RetryError)\b"
     r"|\w+: (?:Caught \w+ in (?:DataLoader worker|replica|pin memory)|An exception occurred in a subprocess)"
     r"|CalledProcessError: Command '\[?'?[^ ]{0,200}(?:python[\d.]*|torchrun|deepspeed|accelerate)\b"
 )

@@ -20,13 +20,12 @@ _TRACEBACK = b"most recent call"
 #: Each costs a pass over the log. Long ones are cheap, since the search skips by their length.
 _MARKERS = (
     b"Exception in thread",
-    b"] Assertion `",
+    b"Assertion `",
     b"terminate called ",
     b"Segmentation fault",
     b"failed (exitcode",
     b"Watchdog caught",
-    b"Killed\n",
-    b" Killed  ",
+    b"Killed",
 )
 _SEAM_BYTES = max(len(marker) for marker in (_TRACEBACK, *_MARKERS)) - 1
 _BLOCKS_PER_MARKER = 2
@@ -86,8 +85,9 @@ class _Lookout:
 
 
 def _contains(text: bytes, marker: bytes) -> bool:
-    # CPython searches backwards with a simpler loop, which is about three times as fast on logs.
-    return text.rfind(marker) >= 0
+    # One byte is ruled out many times faster than a string. And CPython searches backwards with a
+    # simpler loop, which is about three times as fast on logs.
+    return marker[0] in text and marker[-1] in text and text.rfind(marker) >= 0
 
 
 def _blocks(stream: BinaryIO) -> Iterator[bytes]:

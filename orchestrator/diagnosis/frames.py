@@ -21,9 +21,14 @@ _OTHER_STYLES = tuple(
     )
 )
 _RICH = re.compile(rf"(?P<file>[/<\w.~][^:]{{0,500}}):{_LINE} ?in ?{_NAME}$")
-_PY_SPY = re.compile(rf"\s+{_NAME} \((?P<file>[^()]{{1,500}}):{_LINE}\)$")
+#: py-spy may put the class before a method's name, which no other style does.
+_PY_SPY = re.compile(rf"\s+(?:[\w<>.]{{1,200}}\.)?{_NAME} \((?P<file>[^()]{{1,500}}):{_LINE}\)$")
 _MARKED_SOURCE = re.compile(rf"(?:-{{1,6}}>|[│|] [❱>]) {{1,6}}{_LINE} (?P<source>.*)")
-_LIBRARY = re.compile(r"(?:site|dist)-packages/|/lib/python\d|^<(?:frozen|string|eval_with)|/bin/[\w-]+$")
+_LIBRARY = re.compile(
+    r"(?:site|dist)-packages/|/lib(?:64)?/python\d|^<(?:frozen|eval_with)|/bin/[\w-]+$"
+    # py-spy leaves out the folder that a package is installed in.
+    r"|^(?:torch|triton|concurrent|multiprocessing|asyncio)/|^(?:threading|queue|selectors|subprocess)\.py$"
+)
 _MAX_RICH_HEADING = 700
 
 

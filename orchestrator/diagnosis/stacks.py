@@ -33,17 +33,17 @@ class _State(Enum):
 # These are matched against a stack written innermost first, as "file:function file:function ...".
 _WAIT = r"\S*threading\.py:wait "
 _BLOCKED = re.compile(
-    rf"(?:{_WAIT})?(?:\S*queue\.py:put |\S*threading\.py:(?:_wait|acquire|__enter__|_acquire_restore) )"
+    rf"(?:{_WAIT})?(?:\S*queue\.py:put |\S*threading\.py:wait_for \S*:_wait )"
+    r"|\S*threading\.py:(?:acquire|__enter__) |\S*threading\.py:wait \S*threading\.py:acquire "
     rf"|\S*importlib\._bootstrap>?:acquire |\S*logging/__init__\.py:(?:acquire|_acquireLock|handle) "
     rf"|{_WAIT}\S*_base\.py:result .*futures/thread\.py:_worker |\S*synchronize\.py:__enter__ "
 )
-_WAITING = re.compile(
-    rf"{_WAIT}|\S*threading\.py:(?:_wait_for_tstate_lock|join|_shutdown) |\S*:_engine_run_backward "
-    r"|\S*autograd/__init__\.py:(?:backward|grad) "
-)
+_WAITING = re.compile(rf"{_WAIT}|\S*threading\.py:(?:_wait_for_tstate_lock|join|_shutdown) ")
+_IN_BACKWARD = re.compile(r"\S*(?::_engine_run_backward|autograd/__init__\.py:(?:grad|backward)) ")
+_AWAITS_ANOTHER_PROCESS = re.compile(r"data/dataloader\.py:|multiprocessing/pool\.py:")
 _HELPER = re.compile(
     r"(?:^|[ /])(?:tqdm|wandb|tensorboardX?|compile_worker|sentry_sdk)/|queues\.py:_feed |:_pin_memory_loop "
-    r"|^\S*futures/thread\.py:_worker |pool\.py:_handle_|resource_sharer\.py:"
+    r"|pool\.py:_handle_|resource_sharer\.py:"
 )
 _TAKES_LOCK = re.compile(r"\.acquire\(\)|^with \S*(?:lock|mutex|sem|cond)", re.IGNORECASE)
 _AWAITS_COMPILE_LOCK = re.compile(
@@ -51,8 +51,7 @@ _AWAITS_COMPILE_LOCK = re.compile(
     r"|runtime_wrappers\.py:(?:_backward_impl|backward)) .*autograd/function\.py:apply\w* $"
 )
 _COMPILES_AND_AWAITS_AUTOGRAD = re.compile(
-    r"\S*(?::_engine_run_backward|autograd/__init__\.py:(?:grad|backward)) "
-    r".*(?:convert_frame\.py:_compile|compile_fx\.py:compile_fx) "
+    _IN_BACKWARD.pattern + r".*(?:convert_frame\.py:_compile|compile_fx\.py:compile_fx) "
 )
 _MAX_FRAMES = 300
 _MAX_BYTES = 4 * 1024 * 1024
@@ -67,21 +66,29 @@ def _outline(thread: Thread) -> str:
     return "".join(f"{frame.file[-80:].replace(' ', '_')}:{frame.function} " for frame in frames)
 
 
-def _state(thread: Thread, read_source: SourceReader) -> _State:
+def _is_helper(thread: Thread) -> bool:
+    entry = [frame for frame in thread.frames if not frame.file.endswith("threading.py")][-1:]
+    if not entry:
+        return all(frame.function != "_shutdown" for frame in thread.frames)
+    is_idle_in_pool = entry == thread.frames[:1] and entry[0].file.endswith("futures/thread.py")
+    return is_idle_in_pool or bool(_HELPER.search(f"{entry[0].file}:{entry[0].function} "))
+
+
+def _state(thread: Thread, read_source: SourceReader, autograd_is_shown: bool) -> _State:
+    if _is_helper(thread):
+        return _State.HELPER
     outline = _outline(thread)
-    # py-spy shortens paths, so only the outermost frames tell a library's thread from the job's.
-    started_by = [frame for frame in thread.frames if not frame.file.endswith("threading.py")][-1:]
-    if not started_by or _HELPER.search(f"{started_by[0].file}:{started_by[0].function} "):
-        if len(thread.frames) <= 4 or "futures/thread.py" not in outline:
-            return _State.WAITING if ":_shutdown " in outline else _State.HELPER
-    innermost = thread.frames[0]
-    if thread.is_active:
+    if thread.is_active or (_AWAITS_ANOTHER_PROCESS.search(outline) and _WAITING.match(outline)):
         return _State.RUNNING
+    if _IN_BACKWARD.match(outline):
+        # Autograd's threads are not listed while they run C++, which is to say while they work.
+        return _State.WAITING if autograd_is_shown else _State.RUNNING
     if _BLOCKED.match(outline):
         return _State.BLOCKED
     if _WAITING.match(outline):
         return _State.WAITING
-    if source := read_source(innermost.file, innermost.line).strip():
+    innermost = thread.frames[0]
+    if source := innermost.source or read_source(innermost.file, innermost.line).strip():
         return _State.BLOCKED if _TAKES_LOCK.search(source) else _State.RUNNING
     return _State.RUNNING if is_library(innermost) else _State.UNCLEAR
 
@@ -95,7 +102,10 @@ def _compile_cycle(dump: Dump) -> list[Thread]:
 
 def _wait_cycle(dump: Dump, read_source: SourceReader, known_to_hang: bool) -> list[Thread]:
     """The threads that are stuck, provided that no other is left to release them."""
-    states = [(thread, _state(thread, read_source)) for thread in dump.threads]
+    autograd_is_shown = any(
+        f.file.endswith("autograd/function.py") for t in dump.threads for f in t.frames[-1:]
+    )
+    states = [(thread, _state(thread, read_source, autograd_is_shown)) for thread in dump.threads]
     own = [(thread, state) for thread, state in states if state is not _State.HELPER]
     may_move = (_State.RUNNING,) if known_to_hang else (_State.RUNNING, _State.UNCLEAR)
     if any(state in may_move for _, state in own):
@@ -122,7 +132,7 @@ def find_deadlock(dump: Dump, known_to_hang: bool, read_source: SourceReader = n
         message=message,
         identity=" ".join(sorted({frame.function for thread in threads for frame in thread.frames[:3]})),
         evidence=[thread.innermost_line or thread.heading for thread in threads],
-        frames=min((thread.frames[::-1] for thread in threads[:1]), default=[]),
+        frames=reversed(threads[0].frames),
         rank=threads[0].heading.rank,
     )
 

@@ -12,6 +12,7 @@ from orchestrator.diagnosis.frames import StackReader, is_top_level
 from orchestrator.diagnosis.lines import Line
 
 _HEADER = re.compile(r"Traceback \(most recent call last\)|^_{3,} (?:ERROR |test|Test).* _{3,}$")
+_INDENTED_HEADER = re.compile(r"( {0,40})(?:traceback : )?Traceback \(most recent call last\)")
 _CHAIN = re.compile(r"(During handling of the above exception)|The above exception was the direct cause")
 _GROUP_MARGIN = re.compile(r" {2,40}[|+](?: |$)")
 _GROUP_RULE = re.compile(r" {0,40}\+-[+-]")
@@ -32,7 +33,7 @@ _ANY_CLASS = re.compile(rf"(?:E {{3,12}})?{_MODULES}(?P<name>[A-Za-z_]\w{{0,80}}
 _CAMEL_CASE = re.compile(r"_?[A-Z]+[a-z]+[A-Z]")
 #: Python writes the name, the colon and the message apart, so another thread's text can come between.
 _TORN_NAME = re.compile(
-    r"(?<!raise )(?<![A-Z_])(?:[A-Z][a-zA-Z]{0,60}?)??(?:Error|Exception)(?![(\]]| in thread)"
+    r"(?<!raise )(?<!except )(?<![A-Z_])(?:[A-Z][a-zA-Z]{0,60}?)??(?:Error|Exception)(?![(\]]| in thread)"
 )
 _TORN_MESSAGE = re.compile(r": [ :^~]*(.*?)[ ^~]*(?:File \".*)?$")
 _FIGURE = re.compile(r"[-+\d.e% ]*")
@@ -42,13 +43,19 @@ _WHAT = re.compile(r"\s*what\(\): +(.*)")
 #: Messages that go on in unindented lines. After any other, such a line is someone else's.
 _LONG_MESSAGE = re.compile(
     r"^(?:InductorError|Unsupported|UserError|UnpicklingError|ImportError|\w*Compil\w+|Dist\w+Error)"
-    r"|NCCL|TorchScript|building extension|Failed to import|^\w+: $|:$"
+    r"|NCCL|TorchScript|building extension|Failed to import|(?i:error|failed)$|^\w+: $|:$"
+)
+_WORDY_LIBRARY = re.compile(
+    r"(?:triton|torch\._\w+|ray|hydra|huggingface_hub|pydantic\w*|tensorflow|jax\w*)\."
 )
 _END_OF_MESSAGE = re.compile(
+    # What torch and Hydra append to any error.
     r"Exception raised from |frame #\d|Set TORCH(?:DYNAMO_VERBOSE|_LOGS)|CUDA kernel errors might be"
-    r"|Search for `cudaError|You can suppress this exception|Set the environment variable HYDRA|\"\"\"$"
-    r"|\[[\w .:/-]{1,40}\](?!:$)|wandb: |srun: |slurmstepd|make(?:\[\d\])?: |\+ |Connection to |\S+ exited with code"
-    r"|\S{1,300}:\d+: \w*(?:Warning|Error)|Fatal Python error|Killed$|Aborted|Segmentation fault|\S+: line \d+: "
+    r"|Search for `cudaError|You can suppress this exception|Set the environment variable HYDRA"
+    # What other programs print next.
+    r"|\"\"\"$|\[[\w .:/-]{1,40}\](?!:$)|wandb: |srun: |slurmstepd|make(?:\[\d\])?: |\+ |Connection to "
+    r"|\S+ exited with code|\S{1,300}:\d+: \w*(?:Warning|Error)|\S+: line \d+: "
+    r"|Fatal Python error|Killed$|Aborted|Segmentation fault"
 )
 _MAX_MESSAGE_LINES = 60
 _MAX_FRAMES = 2000
@@ -73,9 +80,10 @@ class _Writer:
         self._in_group = False
         self._message_is_open = False
         self._wraps_at = 0
+        self._indent = 0
 
     def read(self, index: int, line: Line) -> None:
-        text = self._without_group_margin(line.text)
+        text = self._without_margin(line.text)
         if line.is_bar or not text:
             self._message_is_open = False
         elif self._read_boundary(index, line, text):
@@ -91,7 +99,12 @@ class _Writer:
         elif not text.startswith(" ") or not self._stack.frames:
             self._read_foreign_line()
 
-    def _without_group_margin(self, text: str) -> str:
+    def _without_margin(self, text: str) -> str:
+        """Groups draw a margin, and whoever quotes a traceback may indent all of it."""
+        if header := _INDENTED_HEADER.match(text):
+            self._indent = len(header[1])
+        if text[: self._indent].isspace():
+            text = text[self._indent :]
         if "Exception Group Traceback" in text:
             self._in_group = True
         if not self._in_group:
@@ -167,7 +180,7 @@ class _Writer:
 
     def _match_errors(self, text: str) -> list[tuple[str, str | None]]:
         """The name and message of each error on the line."""
-        if self._interleaved and self._stack.frames:
+        if self._interleaved and self._stack.frames and self._foreign_lines <= _NEARBY:
             unquoted = re.sub(r'File "[^"]*", line \d+, in \w+?(?=\b|[A-Z])', "", text)
             if name := _TORN_NAME.search(unquoted):
                 message = _TORN_MESSAGE.search(unquoted, name.end())
@@ -183,9 +196,7 @@ class _Writer:
                 return None
             # With no traceback above them, "Error: ..." is a remark and "MeanSquaredError: 0.1" a metric.
             return None if match["name"] == "Error" or _FIGURE.fullmatch(match["message"] or "") else match
-        # A launcher's summary indents the traceback that it quotes.
-        is_quoted = self._continues_last and not text.startswith("    ")
-        if match := _ERROR.match(text.lstrip() if is_quoted else text):
+        if match := _ERROR.match(text):
             return match
         if self._stack.frames and (match := _ANY_CLASS.match(text)) and self._foreign_lines <= _NEARBY:
             name = match["name"]
@@ -201,7 +212,8 @@ class _Writer:
             previous = error.message_lines[-1] if error.message_lines[1:] else error.line.text
             if len(previous) + len(text.partition(" ")[0]) + 1 >= self._wraps_at:
                 return True
-        return text[0] in " \t" or error.is_wrapper or bool(_LONG_MESSAGE.search(error.headline))
+        is_long = _LONG_MESSAGE.search(error.headline) or _WORDY_LIBRARY.match(error.line.text)
+        return text[0] in " \t" or error.is_wrapper or bool(is_long)
 
     def _continue_message(self, index: int, line: Line, text: str) -> bool:
         assert self._last is not None
