@@ -19,12 +19,13 @@ _HANDLING = re.compile(
 _HOUSEKEEPING = re.compile(
     r"/(?:wandb|tqdm|mlflow|sentry_sdk|multiprocessing)/|/pin_memory\.py|python[\d.]+/\w+\.py"
 )
+_DEFEAT = re.compile(r"no progress|\baborting|giving up|(?:failed|dead|died).{0,80}exiting", re.IGNORECASE)
 _REPORT_OF_A_CHILD = re.compile(r"exit|return ?code|(?:by|with) signal", re.IGNORECASE)
 _ENDED_MONITOR = re.compile(r"^Terminated$|Killed +(?:nvidia-smi|tensorboard|watch|tail|sleep)")
 #: A job that gives up after logging an error still prints a few lines as it ends.
 _MAX_CLOSING_LINES = 40
 _MAX_ORDINARY_CLOSING_LINES = 2
-_MAX_CLOSING_LINES_OF_BARE_ERROR = 8
+_FEW_LINES = 8
 
 
 class Aftermath:
@@ -49,7 +50,8 @@ class Aftermath:
             if line.is_bar:
                 # A dying job draws its bar once more, where it stood.
                 count = line.text.rpartition("|")[2].partition("[")[0]
-                if count != last_count and not count.strip().startswith("0/"):
+                has_moved = count != last_count if last_count else "100%" in line.text
+                if has_moved and not count.strip().startswith("0/"):
                     indexes.append(index)
                 last_count = count
             elif not quoted[index] and shows_progress(line):
@@ -69,9 +71,11 @@ class Aftermath:
             line.level == "W" for line in heading if incident.origin is Origin.LOGGED
         )
 
-    def _says_it_goes_on(self, start: int, stop: int) -> bool:
-        lines = self._lines[max(0, start) : stop]
-        return any(_HANDLING.search(line.text) for line in lines if line.text[0] != " ")
+    def _announces_handling(self, incident: Incident) -> bool:
+        return _tells_of_handling(self._lines[max(0, incident.start - 2) : incident.start])
+
+    def _says_it_goes_on_after(self, incident: Incident) -> bool:
+        return _tells_of_handling(self._lines[incident.end + 1 : incident.end + 3])
 
     def was_survived(self, incident: Incident) -> bool:
         frames = [frame for error in incident.errors for frame in error.frames]
@@ -99,11 +103,10 @@ class Aftermath:
             return self._was_a_bystander(incident, worked)
         if incident.errors[-1].line.rank is not None:
             return False
-        if (worked or ended_well or self._last_death > incident.end) and self._says_it_goes_on(
-            incident.end + 1, incident.end + 3
-        ):
-            return True
-        return ended_well and self._says_it_goes_on(incident.start - 2, incident.start + 1)
+        lived_on = worked or ended_well or self._last_death > incident.end
+        return (lived_on and self._says_it_goes_on_after(incident)) or (
+            ended_well and self._announces_handling(incident)
+        )
 
     def _was_a_bystander(self, incident: Incident, worked: bool) -> bool:
         """Jobs run helpers, report how those ended, and end their monitors when they are done."""
@@ -112,12 +115,17 @@ class Aftermath:
             return incident.kind == "unknown" or bool(incident.kind and _REPORT_OF_A_CHILD.search(text))
         return 0 <= self._last_success < incident.start and bool(_ENDED_MONITOR.search(text))
 
+    def _ends_in_defeat(self) -> bool:
+        return self._exit_code != 0 and bool(_DEFEAT.search(self._lines[self._plain[-1]].text))
+
     def _survived_logged_error(self, incident: Incident, frames: list[Frame]) -> bool:
-        if self._exit_code == 0 or self.went_on(incident.end):
-            return True
         first_after = bisect_right(self._plain, incident.end)
         lines_after = len(self._plain) - first_after
-        if not frames and lines_after > _MAX_CLOSING_LINES_OF_BARE_ERROR:
+        if frames and 0 < lines_after <= _FEW_LINES and self._ends_in_defeat():
+            return False
+        if self._exit_code == 0 or self.went_on(incident.end):
+            return True
+        if not frames and lines_after > _FEW_LINES:
             return True
         # Where the job is known to have died, this is the best account of it that there is.
         if not self._exit_code and self._last_death < incident.end:
@@ -129,7 +137,13 @@ class Aftermath:
             return True
         if incident.errors[-1].line.level == "W":
             return True
-        says_so = self._is_played_down(incident) or self._says_it_goes_on(
-            incident.start - 2, incident.end + 3
+        says_so = (
+            self._is_played_down(incident)
+            or self._announces_handling(incident)
+            or self._says_it_goes_on_after(incident)
         )
         return says_so and lines_after > 0 and not self._exit_code
+
+
+def _tells_of_handling(lines: list[Line]) -> bool:
+    return any(_HANDLING.search(line.text) for line in lines if line.text[0] != " ")

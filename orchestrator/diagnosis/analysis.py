@@ -24,6 +24,7 @@ _SIGNAL_BASE = 128
 _MAX_CAUSES = 200
 _LAST_LINES = 3
 _MAX_TELLINGS = 4
+_RULE = re.compile(r"[=-]{4,}")
 _RANK_IN_TEXT = re.compile(r"(?:\bRank |local_rank: |-- Process |^process )(\d{1,6})\b")
 
 
@@ -110,7 +111,7 @@ def _report(root: Cause, causes: list[Cause], lines: list[Line]) -> Finding:
         tellings = [cause.error.message for cause in [root, *same] if not cause.error.name]
         message = "; ".join(list(dict.fromkeys(tellings))[:_MAX_TELLINGS])
     later = [
-        link.text
+        _RULE.sub(" ", link.text)
         for cause in [root, *causes]
         if cause.incident.end >= root.incident.end and (cause is root or cause not in same)
         for link in cause.incident.errors
@@ -151,6 +152,7 @@ def _identity(cause: Cause) -> str:
 
 
 def _repeats(same: list[Cause]) -> str | None:
+    same = [cause for cause in same if not cause.incident.is_launcher_summary]
     ranks = {cause.error.line.rank for cause in same} - {None}
     if len(ranks) > 1:
         return f"the same error in {len(ranks)} ranks"

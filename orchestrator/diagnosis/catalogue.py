@@ -55,7 +55,7 @@ def _died_of(number: int, name: str, description: str) -> tuple[str, ...]:
         rf"^(?:zsh|make(?:\[\d\])?): .{{0,200}}\b(?i:{description})\b",
         rf"Fatal Python error: {description}",
         rf"\b(?i:exit ?code|return ?code|exit status|exited with(?: code| status)?)"
-        rf" ?[:=]? ?(?:-{number}|{128 + number})\b",
+        rf" {{0,3}}[:=]? ?(?:-{number}|{128 + number})\b",
         rf"Signal {number} \({name}\) received|(?:with|by|on) signal (?:{name}|{number})\b",
         rf"<Signals\.{name}: {number}>|code=(?:killed|dumped), status={number}/",
     )
@@ -76,12 +76,12 @@ UNKNOWN = Kind(
         r"^(?:KeyboardInterrupt|SignalException|ChildFailedError|ProcessExitedException|CalledProcessError)",
         r"^(?:\w*Connection\w*Error|BrokenPipeError|\w*Timeout\w*|\w*HTTPError|URLError|SSLError|gaierror)",
         r"Input/output error|Stale file handle|DataLoader (?:worker|timed out)|^BrokenProcessPool",
-        r"died unexpectedly|abruptly died",
+        r"^(?:\w*Actor\w*Error|EngineDeadError)|died unexpectedly|abruptly died",
     ),
     deaths=(
         r"^(?:Aborted|Illegal instruction|Floating point exception|Terminated)(?: \(core dumped\))?$",
         r"line \d+: +\d+ (?:Aborted|Illegal instruction|Floating point exception)",
-        r"^Fatal Python error: |^terminate called (?:without|recursively)",
+        r"^Fatal Python error: |^Extension modules: |^terminate called (?:without|recursively)",
         r"failed \(exitcode: -?[1-9]|exits with return code = -?[1-9]|^\S+ exited with code [1-9]",
         r"^srun: error: .{0,200}Exited with exit code|\*\*\* (?:JOB|STEP) .{0,100} CANCELLED AT",
     ),

@@ -41,7 +41,7 @@ def find_deaths(lines: list[Line], tracebacks: list[Incident]) -> list[Incident]
     quoted = {
         index
         for incident in tracebacks
-        if not incident.errors[-1].is_wrapper
+        if not incident.errors[-1].is_wrapper and not incident.is_launcher_summary
         for index in range(incident.start, incident.end + 1)
         if lines[index].text[0] == " " or lines[index].number >= incident.errors[-1].line.number
     }

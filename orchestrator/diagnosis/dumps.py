@@ -15,7 +15,7 @@ _THREAD = re.compile(
 )
 #: A job's own watchdog prints some such heading, and then a stack as `traceback` formats it.
 _HOME_MADE_HEADING = re.compile(
-    r"\W{0,40}(?:Stack (?:for|of) |thread(?:id)?\b)(?P<id>.{1,200})", re.IGNORECASE
+    r"\W{0,40}(?:Stack (?:for|of) |thread(?:id)?[ :])(?P<id>.{1,200})", re.IGNORECASE
 )
 _NEW_DUMP = re.compile(r"Process \d+: |Timeout \(\d[\d:.]*\)!|Fatal Python error")
 _MAX_CRASH_REPORT_LINES = 5000

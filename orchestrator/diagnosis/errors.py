@@ -74,3 +74,8 @@ class Incident:
     is_interleaved: bool = False
     #: Set where a line tells the kind by itself.
     kind: str | None = None
+
+    @property
+    def is_launcher_summary(self) -> bool:
+        """torchrun's last words, which tell again how each rank ended."""
+        return self.errors[0].name == "ChildFailedError"

@@ -16,8 +16,8 @@ MAX_LINE_CHARACTERS = 4000
 _BAR_END = re.compile(r"\[[\d:]{4,12}(?:<[\d:?]{1,12})?, {1,4}[\d.?]{1,12} ?[\w/]{2,20}(?:,[^\]]{0,400})?\]")
 #: Other bars end in no known way; these words start a line wherever they are found.
 _GLUED_START = re.compile(
-    r"(?<=[^\s\"'`])(?=Exception in thread |Exception ignored |Fatal Python error: |terminate called "
-    r"|(?<!\]:)\[rank\d{1,6}\]:)|(?<=[\d\])%s.])(?=(?:Killed|Segmentation fault(?: \(core dumped\))?)$)"
+    r"(?<=[^\s\"'`:])(?=Exception in thread |Exception ignored |Fatal Python error: |terminate called "
+    r"|\[rank\d{1,6}\]:)|(?<=[\d\])%s.])(?=(?:Killed|Segmentation fault(?: \(core dumped\))?)$)"
 )
 _RECORD = re.compile(rb"[^\r\n]+|\n")
 

@@ -35,10 +35,12 @@ _KNOWN = re.compile(
 _RANK_GROUPS = ("rank", "local_rank", "mpi_rank", "slurm_rank")
 _WRITER_GROUPS = ("actor", "unit", "service")
 _MAX_STACKED = 6
-_LEVEL_WORD = re.compile(rf"\b(?:{_LEVEL})\b")
+_LEVEL_WORD = re.compile(rf"(?<![\w=])(?:{_LEVEL})\b")
 _LEVEL_WITHIN = 90
 
-_TRACEBACK_LINE = re.compile(r'Traceback \(most recent call last\):|  File "[^"]{1,400}", line \d')
+_TRACEBACK_LINE = re.compile(
+    r'Traceback \(most recent call last\):|  File "[^"]{1,400}", line \d|(?<!│ )[╭╰]─'
+)
 #: What Python itself puts there, in exception groups and in the tracebacks that wrappers quote.
 _PYTHON_MARGIN = re.compile(r"[\s^~|+>]*(?:Original |Exception Group )?")
 _MAX_LEARNED = 4

@@ -15,6 +15,7 @@ _HEADER = re.compile(r"Traceback \(most recent call last\)|^_{3,} (?:ERROR |test
 _INDENTED_HEADER = re.compile(r"( {0,40})(?:traceback : )?Traceback \(most recent call last\)")
 _CHAIN = re.compile(r"(During handling of the above exception)|The above exception was the direct cause")
 _GROUP_MARGIN = re.compile(r" {2,40}[|+](?: |$)")
+_GROUP_SIGN = re.compile(r'Exception Group Traceback|^ {2,40}(?:\|   File "|\+-\+-)')
 _GROUP_RULE = re.compile(r" {0,40}\+-[+-]")
 _ANNOUNCEMENTS = (
     (re.compile(r"Exception in thread |Unhandled exception in thread"), Origin.THREAD),
@@ -105,7 +106,9 @@ class _Writer:
             self._indent = len(header[1])
         if text[: self._indent].isspace():
             text = text[self._indent :]
-        if "Exception Group Traceback" in text:
+        elif self._indent and not self._open_headers:
+            self._indent, self._message_is_open = 0, False
+        if _GROUP_SIGN.search(text):
             self._in_group = True
         if not self._in_group:
             return text

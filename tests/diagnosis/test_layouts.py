@@ -69,6 +69,17 @@ def test_log_cut_off_anywhere_above_the_error():
         assert explain(log[start:]).exception == "OutOfMemoryError", log[start:]
 
 
+def test_exception_group_cut_off_at_any_line():
+    lines = [
+        "  + Exception Group Traceback (most recent call last):\n",
+        *prefixed("  | ", traceback("ExceptionGroup: tasks (1 sub-exception)")).splitlines(keepends=True)[1:],
+        "  +-+---------------- 1 ----------------\n",
+        *prefixed("    | ", traceback(OOM)).splitlines(keepends=True),
+        "    +------------------------------------\n",
+    ]
+    assert {explain("".join(lines[start:])).message for start in range(len(lines) - 3)} == {MESSAGE}
+
+
 def test_other_output_between_the_lines():
     log = traceback(OOM).replace("\n", "\nINFO: step 5 loss 1.0\n", 5)
     finding = explain(log)
@@ -90,6 +101,7 @@ def test_rich(width):
     finding = explain(console.file.getvalue())
     assert (finding.kind, finding.message) == ("cuda-oom", MESSAGE)
     assert [(frame.file, frame.function) for frame in finding.frames] == [(__file__, "test_rich")]
+    assert explain(prefixed("trainer  | ", console.file.getvalue())).message == MESSAGE
 
 
 IPYTHON = f"""\

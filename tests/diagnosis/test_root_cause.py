@@ -39,6 +39,19 @@ CAUSES = {
         "KeyError",
     ),
     "a killed rank, after its peer's complaint": (LOST_PEER + torchrun_report(-9), "host-oom", None),
+    "a killed rank, named only after a quoted traceback": (
+        LOST_PEER + torchrun_report(1, prefixed("  ", LOST_PEER)[2:] + "[1]:\n  exitcode  : -9 (pid: 73)"),
+        "host-oom",
+        None,
+    ),
+    "a killed rank, named only before a quoted traceback": (
+        LOST_PEER
+        + torchrun_report(
+            1, "<N/A>\n  exitcode  : -9 (pid: 73)\n  traceback : " + prefixed("  ", LOST_PEER)[2:]
+        ),
+        "host-oom",
+        None,
+    ),
     "a job that Slurm cancelled": (
         "slurmstepd: error: *** JOB 7 ON a CANCELLED AT 10:00 DUE TO TIME LIMIT ***\n"
         "srun: error: a: task 0: Killed\n",
@@ -79,6 +92,22 @@ CAUSES = {
     "an earlier attempt": (BUG + STEPS + traceback(OOM), "cuda-oom", "OutOfMemoryError"),
     "a wrapper script's farewell": (BUG + "Job finished at 10:02\n", "user-error", "KeyError"),
     "output flushed by a dying process": (BUG + STEPS, "user-error", "KeyError"),
+    "a log level named in the message": (
+        traceback("RuntimeError: NCCL error (run with NCCL_DEBUG=INFO)") + STEPS,
+        "nccl-failure",
+        "RuntimeError",
+    ),
+    "a logged error whose message gives advice": (
+        traceback("RuntimeError: out of resource: shared memory. Reducing tiles may help", HANDLER) + "bye\n",
+        "triton-resources",
+        "RuntimeError",
+    ),
+    "a logged error, then a monitor that gives up": (
+        traceback(OOM, HANDLER) + "monitor: step=20 alive=0\nmonitor: no progress, exiting\n",
+        "cuda-oom",
+        "OutOfMemoryError",
+    ),
+    "the end of a crash report": ("\nExtension modules: torch._C (total: 1)\n", "unknown", None),
     "an error on saving, after the work": (FINISHED + BUG, "user-error", "KeyError"),
     "a chain": (
         chain(traceback(OOM, HANDLER), traceback("RuntimeError: step")),
@@ -138,6 +167,14 @@ def test_dead_threads_fail_a_job_that_exits_0():
 def test_a_signal_outweighs_an_error_that_was_only_logged():
     assert explain(BAD_ROW, 1).exception == "OSError"
     assert explain(BAD_ROW, 137).kind == "host-oom"
+
+
+def test_a_launchers_quotation_is_no_repeat():
+    assert explain(BUG + torchrun_report(1, prefixed("  ", BUG)[2:])).repeats is None
+
+
+def test_rank_of_a_crash():
+    assert explain("[default1]:Fatal Python error: Segmentation fault\n").rank == 1
 
 
 def test_rank_and_consequences():
