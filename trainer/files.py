@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -55,15 +56,18 @@ class Output:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Give a temporary name to write to; it becomes `path` once it is safely on disk."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(path.name + ".partial")
+    # A folder, because safetensors has temporary files of its own, which a kill would leave behind.
+    folder = path.with_name(path.name + ".partial")
+    folder.mkdir(parents=True, exist_ok=True)
+    temporary = folder / path.name
     try:
         yield temporary
+        temporary.chmod(folder.stat().st_mode & 0o666)  # safetensors ignores the umask
         with temporary.open("rb") as file:
             os.fsync(file.fileno())
         temporary.replace(path)
     finally:
-        temporary.unlink(missing_ok=True)
+        shutil.rmtree(folder)
 
 
 def write_json(path: Path, value: object) -> None:
@@ -78,9 +82,11 @@ def file_digest(path: Path) -> str:
 
 def require_same(saved: dict[str, object], wanted: dict[str, object], path: Path) -> None:
     """Refuse to continue a file that was made with other settings."""
-    for key, value in wanted.items():
-        if saved.get(key) != value:
-            change = "other data" if key == "data" else f"{key}={saved.get(key)}, not {value}"
-            raise UsageError(
-                f"{path} was made with {change}. Restore that to continue, or set another output=."
-            )
+    changes = [
+        "other data" if key == "data" else f"{key}={saved.get(key)}, not {value}"
+        for key, value in wanted.items()
+        if saved.get(key) != value
+    ]
+    if changes:
+        made = "; ".join(changes)
+        raise UsageError(f"{path} was made with {made}. Restore that to continue, or set another output=.")

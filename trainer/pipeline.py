@@ -39,7 +39,12 @@ def run(config: Config) -> None:
         with output.claimed():
             job = Job(config, hardware, ranks, output, target)
             for stage in config.stages:
-                _STAGES[stage](job)
+                try:
+                    _STAGES[stage](job)
+                except torch.OutOfMemoryError as error:
+                    knobs = "generate_batch" if stage == "generate" else "pack_anchors, max_length or workers"
+                    error.add_note(f"The {stage} stage ran out of GPU memory. Lower {knobs}.")
+                    raise
                 gc.collect()  # graphs and their owners refer to each other, and hold GPU memory
 
 

@@ -1,6 +1,6 @@
 """Compares loss and gradients with SpecForge's on the same weights and anchors. Fails if they differ.
 
-On a GPU: Qwen3-0.6B shapes, our compiled bf16 path, with SpecForge in fp32 to show what bf16 rounding is.
+On a GPU: our compiled bf16 path, with SpecForge in fp32 to show what bf16 rounding is.
 On a CPU: tiny shapes, both in fp32.
 """
 
@@ -15,10 +15,11 @@ from torch.nn.utils.rnn import pad_sequence
 from benchmarks.trainer.contenders import Batch, our_team, specforge_inputs, specforge_model
 from benchmarks.trainer.workload import Workload
 
-CASES: dict[str, dict[str, Any]] = {
-    "dflash": {},
-    "dpace, two sliding layers": {"loss": "dpace", "sliding_layers": 2, "sliding_window": 100},
-}
+CASES: list[tuple[str, dict[str, Any]]] = [
+    ("qwen3-0.6b", {}),
+    ("qwen3-0.6b", {"loss": "dpace", "sliding_layers": 2, "sliding_window": 100}),
+    ("awkward", {"block_size": 10, "layers": 2, "pack_anchors": 128}),
+]
 
 
 def theirs(work: Workload, weights: Tensor, batch: Batch, dtype: torch.dtype) -> tuple[float, Tensor]:
@@ -52,14 +53,14 @@ def difference(work: Workload, one: tuple[float, Tensor], other: tuple[float, Te
     }
 
 
-def agrees(case: str, on_gpu: bool) -> bool:
+def agrees(shapes: str, case: dict[str, Any], on_gpu: bool) -> bool:
     sizes = (
         {"max_length": 1536, "anchors": 200, "pack_anchors": 512}
         if on_gpu
         else {"max_length": 512, "anchors": 50}
     )
     device = torch.device("cuda", 0) if on_gpu else torch.device("cpu")
-    work = Workload("qwen3-0.6b" if on_gpu else "tiny", device, sizes | CASES[case])
+    work = Workload(shapes if on_gpu else "tiny", device, sizes | case)
     weights = work.shape.initial_weights(0, device)
     weights = (weights * (1 + 0.1 * torch.randn_like(weights))).bfloat16().float()  # gains unlike each other
     batch, dtype = work.batches(True, 1)[0], torch.bfloat16 if on_gpu else torch.float32
@@ -71,11 +72,11 @@ def agrees(case: str, on_gpu: bool) -> bool:
         report["SpecForge bf16 against SpecForge fp32"] = (rounding := difference(work, rounded, exact))
         report["ours against SpecForge bf16"] = difference(work, mine, rounded)
         allowed = {key: max(1e-3, 1.5 * value) for key, value in rounding.items()}
-    print(json.dumps({"case": case, **report}), flush=True)
+    print(json.dumps({"shapes": work.name, **case, **report}), flush=True)
     return all(found[key] <= allowed[key] for key in found)
 
 
 if __name__ == "__main__":
-    verdicts = [agrees(case, torch.cuda.is_available()) for case in CASES]
+    verdicts = [agrees(*case, torch.cuda.is_available()) for case in CASES]
     print("agree" if all(verdicts) else "DIFFER")
     sys.exit(not all(verdicts))

@@ -16,22 +16,23 @@ from trainer.model.shape import Shape, drafter_shape
 
 MAX_LENGTH, ANCHORS, BATCH = 3072, 512, 4
 PEAK_TFLOPS = 989  # dense bf16 on an H100 or H200 SXM, by the data sheet
-# Hidden size, MLP width, query heads, layers, vocabulary, and the shipped configuration's pack_anchors.
+# Hidden size, MLP width, query heads, key-value heads, head size, layers, vocabulary, pack_anchors.
 SIZES = {
-    "tiny": (64, 128, 8, 8, 512, 128),
-    "qwen3-0.6b": (1024, 3072, 16, 28, 151936, 1024),
-    "qwen3-8b": (4096, 12288, 32, 36, 151936, 512),
+    "tiny": (64, 128, 8, 2, 16, 8, 512, 128),
+    "awkward": (576, 1520, 9, 3, 80, 30, 49155, 128),
+    "qwen3-0.6b": (1024, 3072, 16, 8, 128, 28, 151936, 1024),
+    "qwen3-8b": (4096, 12288, 32, 8, 128, 36, 151936, 512),
 }
 
 
 def target_config(name: str) -> Any:
-    hidden, intermediate, heads, layers, vocabulary, _ = SIZES[name]
+    hidden, intermediate, heads, kv_heads, head_dim, layers, vocabulary, _ = SIZES[name]
     return Qwen3Config(
         hidden_size=hidden,
         intermediate_size=intermediate,
         num_attention_heads=heads,
-        num_key_value_heads=8 if heads > 8 else 2,
-        head_dim=128 if heads > 8 else 16,
+        num_key_value_heads=kv_heads,
+        head_dim=head_dim,
         num_hidden_layers=layers,
         vocab_size=vocabulary,
         rope_parameters={"rope_type": "default", "rope_theta": 1e6},

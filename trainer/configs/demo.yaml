@@ -2,17 +2,16 @@
 # demo.jsonl is model-generated: the target's own greedy answers to requests for short letters.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 data: demo.jsonl
+cache: true
 layers: 1
 taps: [8, 20, 27]
 block_size: 4
-anchors: 64
-batch_size: 2
+anchors: 12
+batch_size: 4
 workers: 2
-steps: 60
-lr: 2e-3
-warmup: 0.1
-log_every: 5
-eval_every: 20
+steps: 150
+lr: 8e-4
+eval_every: 50
 eval_samples: 4
 eval_prompts: 2
 eval_tokens: 32

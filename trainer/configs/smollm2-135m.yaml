@@ -5,4 +5,4 @@ max_length: 1024
 layers: 2
 taps: [1, 8, 14, 20, 27]
 block_size: 8
-lr: 1e-3
+batch_size: 8

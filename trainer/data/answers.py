@@ -27,7 +27,10 @@ def read_answers(path: Path, config: Config) -> Iterator[Answer]:
     with path.open("rb") as file:
         number = 1
         try:
-            require_same(json.loads(file.readline()), _header(config), path)
+            wanted = _header(config)
+            if "max_new_tokens" not in config.given:  # later stages need not repeat it
+                del wanted["max_new_tokens"]
+            require_same(json.loads(file.readline()), wanted, path)
             for line in file:
                 number += 1
                 if line.endswith(b"\n"):  # else a crash cut it short
@@ -62,4 +65,5 @@ def _header(config: Config) -> dict[str, object]:
         "model": config.model,
         "thinking": config.thinking,
         "regenerate": config.regenerate,
+        "max_new_tokens": config.max_new_tokens,
     }

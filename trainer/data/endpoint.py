@@ -34,11 +34,10 @@ def ask_endpoint(config: Config, conversations: Sequence[Conversation]) -> list[
 
 
 def _ask(config: Config, conversation: Conversation) -> Answer:
-    request = _request(config, conversation)
     for pause in (0, *RETRY_SECONDS):
         time.sleep(pause)
         try:
-            with urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS) as reply:
+            with urllib.request.urlopen(_request(config, conversation), timeout=_TIMEOUT_SECONDS) as reply:
                 return _answer(reply.read(_MAX_REPLY_BYTES))
         except urllib.error.HTTPError as error:
             with error:

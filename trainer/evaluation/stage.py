@@ -20,7 +20,9 @@ def evaluate(job: Job) -> None:
     if not job.ranks.leads:
         return
     checkpoint = Checkpoint(job.output.checkpoint)
-    require_same(checkpoint.recipe, {"model": config.model}, checkpoint.path)
+    # With another split, the drafter would have been trained on these prompts.
+    split = {key: job.recipe[key] for key in ("model", "seed", "eval_samples", "data")}
+    require_same(checkpoint.recipe, split, checkpoint.path)
     if not documents:
         say("eval: no prompt is held out, so nothing is decoded")
         return

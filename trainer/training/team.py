@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
 from trainer.config import Config
@@ -82,7 +81,7 @@ class Team:
 
     def _pack_size(self, anchors: int) -> int:
         """Smaller than a full pack where that gives everything that runs in parallel an equal share."""
-        on_cpu = self._hardware.main == torch.device("cpu")
+        on_cpu = self._hardware.main.type == "cpu"
         parallel = len(self._workers) if on_cpu else len(self._values)
         if parallel == 1 or not anchors:
             return self._anchors
