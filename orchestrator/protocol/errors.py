@@ -57,7 +57,9 @@ def explained(error: Exception) -> OrchestratorError:
             f"The disk is full{where}.", "Free some space (`orchestrator gc`), or move `runs_dir`."
         )
     if isinstance(error, OSError) and error.filename:
-        return OrchestratorError(f"{error.filename}: {error.strerror}.", "Check that path and its permissions.")
+        return OrchestratorError(
+            f"{error.filename}: {error.strerror}.", "Check that path and its permissions."
+        )
     return OrchestratorError(
         f"Unexpected {type(error).__name__}: {error}",
         "Try `orchestrator disconnect` and the command again. If it stays, please report it.",
@@ -66,7 +68,8 @@ def explained(error: Exception) -> OrchestratorError:
 
 def to_wire(error: Exception) -> list[str]:
     known = explained(error)
-    return [type(known).__name__, known.message, known.hint]
+    name = next((kind.__name__ for kind in type(known).__mro__ if kind.__name__ in _BY_NAME), "")
+    return [name, known.message, known.hint]
 
 
 def from_wire(fields: list[str]) -> OrchestratorError:
