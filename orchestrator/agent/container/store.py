@@ -1,0 +1,77 @@
+"""The objects of every snapshot, kept beside the runs because the root disk is small."""
+
+from __future__ import annotations
+
+import os
+import zlib
+from collections.abc import Iterable
+
+from orchestrator.protocol import trees
+from orchestrator.protocol.errors import SnapshotIncomplete, UsageError
+from orchestrator.protocol.files import names_in, read_bytes, remove
+
+
+class Store:
+    def __init__(self, runs_dir: str) -> None:
+        self.path = os.path.join(runs_dir, ".store")
+        self.objects = f"{self.path}/objects"
+        self.snapshots = f"{self.path}/snapshots"  # an empty file for each one known to be whole
+        self.spares = f"{self.path}/spares"
+        self.caches = f"{self.path}/caches"
+
+    def _file(self, name: str) -> str:
+        if not name.isalnum():
+            raise UsageError(f"{name!r} is not an object's name.")
+        return f"{self.objects}/{name}"
+
+    def missing(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if not os.access(self._file(name), os.F_OK)]
+
+    def add(self, sizes: list[int], payload: bytes, compressed: bool) -> list[str]:
+        """Stores objects that lie end to end, each under its own hash. Returns those that were new."""
+        os.makedirs(self.objects, exist_ok=True)
+        data, offset = zlib.decompress(payload) if compressed else payload, 0
+        temporary = f"{self.path}/{os.urandom(6).hex()}.tmp"
+        added = []
+        try:
+            for size in sizes:
+                content = data[offset : offset + size]
+                offset += size
+                for name in self.missing([trees.digest(content)]):
+                    with open(temporary, "wb") as file:
+                        file.write(content)
+                    os.replace(temporary, self._file(name))
+                    added.append(name)
+        finally:
+            remove(temporary)
+        return added
+
+    def load(self, name: str) -> bytes:
+        try:
+            return read_bytes(self._file(name))
+        except FileNotFoundError:
+            raise SnapshotIncomplete(
+                "The target lacks part of the snapshot.", "Run the command again."
+            ) from None
+
+    def has(self, snapshot: str | None) -> bool:
+        return snapshot is not None and os.path.exists(f"{self.snapshots}/{snapshot}")
+
+    def commit(self, snapshot: str, base: str | None) -> None:
+        """Checks that a snapshot is whole. Only where it differs from a whole `base` is there anything to check."""
+        if not self.has(snapshot):
+            self.load(snapshot)
+            for change in trees.changes(self.load, base if self.has(base) else None, snapshot):
+                for name in self.missing(change.new.objects() if change.new else ()):
+                    self.load(name)
+            os.makedirs(self.snapshots, exist_ok=True)
+        # Its time says when it was last wanted, which keeps `gc` away from a launch under way.
+        open(f"{self.snapshots}/{snapshot}", "wb").close()
+
+    def heal(self) -> None:
+        """Drops damaged objects, as a power cut can leave them, so that the next deploy sends them again."""
+        for snapshot in names_in(self.snapshots):
+            remove(f"{self.snapshots}/{snapshot}")
+        for name in names_in(self.objects):
+            if trees.digest(self.load(name)) != name:
+                remove(self._file(name))

@@ -1,0 +1,98 @@
+"""The job's processes, as their subreaper sees them."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import signal
+import sys
+
+from orchestrator.agent.container import processes
+
+_SHELLS = {"sh", "bash", "dash", "zsh", "ash", "ksh"}
+_PID, _STATUS, _SIGNAL = range(3)
+_RUNNING = -1
+
+
+class Tree:
+    def __init__(self) -> None:
+        # Shared with the twin, which takes over from here if this process is killed.
+        self._shared = memoryview(mmap.mmap(-1, 24)).cast("q")
+        self._asked: set[int] = set()
+        self.reset()
+
+    def reset(self) -> None:
+        self._shared[_PID], self._shared[_STATUS], self._shared[_SIGNAL] = 0, _RUNNING, 0
+        self._asked.clear()
+
+    def announce(self) -> None:
+        """Runs in the job's own process before exec, so no job can run that the twins do not know."""
+        self._shared[_PID] = os.getpid()
+
+    @property
+    def started(self) -> bool:
+        return self._shared[_PID] != 0
+
+    @property
+    def exit_code(self) -> int | None:
+        return None if self._shared[_STATUS] == _RUNNING else self._shared[_STATUS]
+
+    @property
+    def signal(self) -> int | None:
+        return self._shared[_SIGNAL] or None
+
+    def _note(self, pid: int, code: int, killed: bool) -> None:
+        if pid == self._shared[_PID]:
+            self._shared[_SIGNAL] = code if killed else 0
+            self._shared[_STATUS] = 128 + code if killed else code
+
+    def reap_one(self, block: bool) -> int:
+        """The pid of a child that ended, or 0. Raises ChildProcessError when there are none."""
+        flags = 0 if block else os.WNOHANG
+        if sys.platform == "linux":
+            # Note the status before reaping, or a kill in between would lose it.
+            ended = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT | flags)
+            if ended is None:
+                return 0
+            self._note(ended.si_pid, ended.si_status, ended.si_code != os.CLD_EXITED)
+            return os.waitpid(ended.si_pid, 0)[0]
+        pid, status = os.waitpid(-1, flags)
+        if pid:
+            code = os.waitstatus_to_exitcode(status)
+            self._note(pid, abs(code), code < 0)
+        return pid
+
+    def alive(self) -> bool:
+        try:
+            while self.reap_one(block=False):
+                pass
+        except ChildProcessError:
+            return sys.platform != "linux" and self.started and processes.send(-self._shared[_PID], 0)
+        return True
+
+    def terminate(self) -> None:
+        """Asks once each process that has no parent in the job, or only a shell.
+
+        Its own children are left to it: a trainer whose loader workers die cannot finish its checkpoint.
+        """
+        passing_on, targets = {os.getpid()}, set() if sys.platform == "linux" else {-self._shared[_PID]}
+        for process in processes.descendants(os.getpid()):
+            if process.parent in passing_on:
+                targets.add(process.pid)
+                if process.name in _SHELLS or process.name.endswith(".sh"):
+                    passing_on.add(process.pid)
+        for pid in sorted(targets - self._asked - {0}):
+            processes.send(pid, signal.SIGTERM)
+            processes.send(pid, signal.SIGCONT)
+        self._asked |= targets
+
+    def kill(self) -> None:
+        if sys.platform != "linux" and self.started:
+            processes.send(-self._shared[_PID], signal.SIGKILL)
+        for process in processes.descendants(os.getpid()):
+            processes.send(process.pid, signal.SIGKILL)
+
+    def cpu_seconds(self) -> float | None:
+        """Used by the whole tree so far, or None where that cannot be known."""
+        members = processes.descendants(os.getpid())
+        return sum(process.cpu_seconds for process in members) if members else None
