@@ -1,0 +1,45 @@
+"""The code that travels to the far side."""
+
+from __future__ import annotations
+
+import functools
+import io
+import os
+from collections.abc import Iterator
+
+from orchestrator.protocol.files import read_bytes
+from orchestrator.protocol.trees import digest
+
+PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_TRAVELLING = ("agent", "diagnosis", "protocol")
+
+
+def _sources(*folders: str) -> Iterator[os.DirEntry[str]]:
+    for folder in folders:
+        for entry in sorted(os.scandir(os.path.join(PACKAGE, folder)), key=lambda entry: entry.name):
+            if entry.name.endswith(".py"):
+                yield entry
+            elif entry.name != "__pycache__" and entry.is_dir():
+                yield from _sources(entry.path)
+
+
+@functools.cache
+def stamp() -> str:
+    """Changes with any upgrade or edit, and is cheap enough for every command."""
+    files = [
+        (entry.path, entry.stat().st_mtime_ns) for entry in _sources(*_TRAVELLING, "transport", "config")
+    ]
+    return digest(repr(files).encode())
+
+
+def archive() -> bytes:
+    """The same bytes for the same sources, so that colleagues on one version share one copy."""
+    import zipfile
+
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as packed:
+        packed.writestr(zipfile.ZipInfo("orchestrator/__init__.py"), "")
+        for entry in _sources(*_TRAVELLING):
+            name = zipfile.ZipInfo(os.path.relpath(entry.path, os.path.dirname(PACKAGE)))
+            packed.writestr(name, read_bytes(entry.path), zipfile.ZIP_DEFLATED, 1)
+    return buffer.getvalue()

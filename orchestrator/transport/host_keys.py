@@ -1,0 +1,69 @@
+"""Host keys, looked up by `ssh-keygen`, which knows hashed names, wildcards and markers."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import os
+import subprocess
+from typing import NamedTuple
+
+from orchestrator.transport import session
+from orchestrator.transport.connector import Ask
+from orchestrator.transport.ssh_config import Settings
+
+
+class KnownKey(NamedTuple):
+    marker: str  # "", "@revoked" or "@cert-authority"
+    kind: str
+    blob: str
+
+
+def known(settings: Settings) -> list[KnownKey]:
+    keys = []
+    for path in filter(os.path.isfile, [*settings.known_hosts, *settings.shared_known_hosts]):
+        argv = ["ssh-keygen", "-F", settings.known_as, "-f", path]
+        for line in subprocess.run(
+            argv, capture_output=True, text=True, errors="replace"
+        ).stdout.splitlines():
+            fields = line.split() if line.startswith("@") else ["", *line.split()]
+            if len(fields) >= 4 and not line.startswith("#"):
+                keys.append(KnownKey(fields[0], fields[2], fields[3]))
+    return keys
+
+
+def needs_certificate(settings: Settings) -> bool:
+    markers = [{key.marker for key in known(hop)} for hop in (*settings.jumps(), settings)]
+    return any("@cert-authority" in found and "" not in found for found in markers)
+
+
+def verify(name: str, settings: Settings, keys: list[KnownKey], offered: KnownKey, ask: Ask) -> None:
+    """Raises unless the key is known or the user accepts it. No setting lets a changed key through."""
+    if offered._replace(marker="@revoked") in keys:
+        raise session.changed_host(name, settings)
+    if offered in keys:
+        return
+    if any(not key.marker for key in keys):
+        raise session.changed_host(name, settings)
+    checksum = base64.b64encode(hashlib.sha256(base64.b64decode(offered.blob)).digest()).decode().rstrip("=")
+    fingerprint = f"{offered.kind} SHA256:{checksum}"
+    answer = ask(
+        f"{name} ({settings.known_as}) is new to this machine. Its host key is\n  {fingerprint}\n"
+        "To compare, run on its console: ssh-keygen -lf /etc/ssh/ssh_host_ed25519_key.pub\nTrust it? (yes/no) ",
+        False,
+    )
+    if (answer or "").strip().lower() not in ("y", "yes"):
+        raise session.unknown_host(name, fingerprint)
+    _remember(settings, offered)
+
+
+def _remember(settings: Settings, key: KnownKey) -> None:
+    path, host = settings.known_hosts[0], settings.known_as
+    if settings.get("hashknownhosts") == "yes":
+        from paramiko import HostKeys
+
+        host = HostKeys.hash_host(host)
+    os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+    with open(path, "a+b") as file:
+        unfinished = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
+        file.write((b"\n" if unfinished else b"") + f"{host} {key.kind} {key.blob}\n".encode())

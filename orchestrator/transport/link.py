@@ -1,0 +1,145 @@
+"""The background process that keeps one connection to a node open, and relays commands' requests over it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from orchestrator.protocol.endpoints import Endpoint
+from orchestrator.protocol.errors import OrchestratorError, Unreachable, to_wire
+from orchestrator.protocol.frames import FrameReader, Reply, encode
+from orchestrator.protocol.peer import Peer
+from orchestrator.protocol.server import Server
+from orchestrator.protocol.shipping import (
+    FAR_HOME,
+    OWN_LEASES_FLAG,
+    ProcessStream,
+    agent_arguments,
+    greet,
+    python_problem,
+)
+from orchestrator.protocol.trees import digest
+from orchestrator.transport import code
+from orchestrator.transport.connector import Ask, SocketStream
+from orchestrator.transport.session import Channel
+
+IDLE_SECONDS = 1800.0
+_GREETING_SECONDS = 30.0
+_NAP_SECONDS = 30.0
+
+
+def _open_local(home: str, moved_home: bool, version: str) -> Channel:
+    os.makedirs(f"{home}/local", 0o700, exist_ok=True)
+    if moved_home:
+        open(f"{home}/local/{OWN_LEASES_FLAG}", "ab").close()
+    return ProcessStream([sys.executable, *agent_arguments("node", version, f"{home}/local")])
+
+
+def _open_remote(name: str, endpoint: Endpoint, version: str, ask: Ask) -> tuple[Channel, Callable[[], bool]]:
+    import shlex
+
+    from orchestrator.transport import host_keys, ssh_config
+
+    settings = ssh_config.Settings(endpoint)
+    command = shlex.join(["python3", *agent_arguments("node", version, FAR_HOME)])
+    # Paramiko cannot check a host's certificate.
+    if endpoint["client"] == "openssh" or host_keys.needs_certificate(settings):
+        from orchestrator.transport.openssh import open_command
+    else:
+        from orchestrator.transport.paramiko_client import open_command
+    return open_command(name, settings, command, ask), settings.is_current
+
+
+class Link:
+    def __init__(self, settings: dict[str, Any], ask: Ask) -> None:
+        name, archive = settings["name"], code.archive()
+        version = digest(archive)[:16]
+        self._is_current: Callable[[], bool] = lambda: True
+        if settings["endpoint"]["host"] is None:
+            channel = _open_local(settings["home"], settings["moved_home"], version)
+        else:
+            channel, self._is_current = _open_remote(name, settings["endpoint"], version, ask)
+        if not greet(channel, lambda: archive, _GREETING_SECONDS):
+            complaint = channel.complaint()
+            channel.close()
+            if problem := python_problem(complaint, f"The node {name}"):
+                raise OrchestratorError(*problem)
+            raise Unreachable(
+                f"Logged in to {name}, but no agent started: {complaint[-500:] or 'it gave no answer'}",
+                "Check that `ssh HOST python3 -V` works, and that no login script waits for input.",
+            )
+        self._over = threading.Event()
+        self._node = Peer(channel, name, on_close=self._over.set)
+        self._clients: set[Server] = set()
+        self._used = time.time()
+        self._asleep = time.time() - time.monotonic()
+        self._path = settings["socket"]
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(f"{self._path}.{os.getpid()}")
+        self._listener.listen(256)
+        os.rename(f"{self._path}.{os.getpid()}", self._path)
+
+    def _relay(self, op: str, args: dict[str, Any], payload: bytes) -> Reply:
+        self._used = time.time()
+        if op == "link.exit":
+            self._node.close("`orchestrator disconnect` ended it")
+        return self._node.call(op, args, payload)
+
+    def _attend(self, connection: socket.socket) -> None:
+        server = Server(SocketStream(connection), self._relay)
+        with connection, contextlib.suppress(OSError):
+            self._clients.add(server)
+            connection.sendall(b"+")
+            server.serve()
+        self._clients.discard(server)
+
+    def _accept(self) -> None:
+        with self._listener:
+            while True:
+                connection = self._listener.accept()[0]
+                # The monotonic clock stands still while a laptop sleeps, and a connection seldom survives that.
+                slept = time.time() - time.monotonic() - self._asleep > _NAP_SECONDS
+                if slept or self._node.closed or not self._is_current():
+                    break
+                threading.Thread(target=self._attend, args=(connection,), daemon=True).start()
+        connection.close()
+        self._node.close("its settings changed, or this machine slept")
+
+    def serve(self) -> None:
+        threading.Thread(target=self._accept, daemon=True).start()
+        while (left := self._used + IDLE_SECONDS - time.time()) > 0 and not self._over.wait(left):
+            pass
+        self._node.close()
+        deadline = time.monotonic() + 0.5  # for the reason to reach those who were waiting
+        while any(server.is_busy() for server in list(self._clients)) and time.monotonic() < deadline:
+            time.sleep(0.002)
+
+
+def main() -> None:
+    if os.fork():
+        os._exit(0)
+    starter = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    reader = FrameReader(starter)
+
+    def ask(question: str, secret: bool) -> str | None:
+        starter.sendall(encode({"question": question, "secret": secret}))
+        answer: str | None = reader.read().header["answer"]
+        return answer
+
+    with starter:
+        try:
+            link = Link(reader.read().header, ask)
+        except Exception as error:
+            starter.sendall(encode({"error": to_wire(error)}))
+            os._exit(1)
+        with contextlib.suppress(OSError):
+            starter.sendall(encode({}))
+    link.serve()
+    os._exit(0)
