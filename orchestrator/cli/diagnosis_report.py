@@ -1,0 +1,137 @@
+"""Diagnoses and raise sites, in words."""
+
+from __future__ import annotations
+
+import sys
+import textwrap
+
+from orchestrator.cli.terminal import show, show_table
+from orchestrator.client.diagnoses import Diagnosis, Finding
+from orchestrator.client.sources import RaiseSite, SourceExcerpt, Statement
+
+_WIDTH = 100
+_SHOWN_STATE = 3
+
+
+def _where(statement: Statement) -> str:
+    return f"{statement['file']}:{statement['line']}" + (
+        f" in {statement['function']}" if statement["function"] else ""
+    )
+
+
+def _paragraph(text: str, label: str = "") -> None:
+    if text:
+        show(textwrap.fill(label + text, _WIDTH, break_on_hyphens=False, break_long_words=False))
+
+
+def show_excerpt(excerpt: SourceExcerpt) -> None:
+    width = len(str(excerpt["first_line"] + len(excerpt["lines"])))
+    for number, text in enumerate(excerpt["lines"], excerpt["first_line"]):
+        chosen = number == excerpt["line"]
+        show(
+            (f"{'>' if chosen else ' '} {number:>{width}} ", "red" if chosen else "dim"),
+            (text, "bold" if chosen else None),
+        )
+
+
+def show_site(site: RaiseSite, label: str = "", *, with_state: bool = True) -> None:
+    show(label, (_where(site), "magenta"))
+    show(textwrap.indent(site["source"], "    "))
+    for guard in site["guards"]:
+        show((f"  when (line {guard['line']}): ", "dim"), " ".join(guard["text"].split()))
+    for state in site["state"][: _SHOWN_STATE if with_state else 0]:
+        through = f", through {' > '.join(state['via'])}" if state["via"] else ""
+        reach = " It is process-wide: any thread can change it." if state["process_wide"] else ""
+        show(
+            "  reads ",
+            (state["name"], "bold"),
+            f" ({state['file']}:{state['line']}{through}).",
+            (reach, "yellow"),
+        )
+        for assignment in state["assignments"]:
+            inside = f" in {assignment['function']}" if assignment["function"] else ""
+            show(
+                (f"    set at {assignment['file']}:{assignment['line']}{inside}: ", "dim"), assignment["text"]
+            )
+
+
+def _headline(finding: Finding) -> str:
+    said = ": ".join(filter(None, (finding["exception"], finding["message"])))
+    extras = [
+        *([f"rank {finding['rank']}"] if finding["rank"] is not None else []),
+        *filter(None, [finding["repeats"]]),
+    ]
+    return said + (f" ({'; '.join(extras)})" if extras else "")
+
+
+def _comparison(diagnosis: Diagnosis) -> str:
+    previous = diagnosis["previous"]
+    if not previous or not previous["same_failure"]:
+        return ""
+    unchanged = previous["same_code"] and previous["same_command"]
+    outcome = "the code and command were the same" if unchanged else "the change between them did not fix it"
+    return f"Same failure as the previous run, {previous['run']}; {outcome}."
+
+
+def show_brief(diagnosis: Diagnosis) -> None:
+    """The few lines with which a failed run ends."""
+    if diagnosis["kind"] == "none":
+        return
+    site, relay, own = diagnosis["raise_site"], diagnosis["passed_on_by"], diagnosis["own_code"]
+    show((f"{diagnosis['kind']}: ", "red"), textwrap.shorten(_headline(diagnosis), 300), to=sys.stderr)
+    lines = [
+        own and f"Your code: {own['file']}:{own['line']}",
+        site
+        and f"Raised at {_where(site)}"
+        + (f"; {relay['file']}:{relay['line']} only passes it on." if relay else ""),
+        _comparison(diagnosis),
+        diagnosis["advice"],
+        f"More: orchestrator why {diagnosis['run']}",
+    ]
+    for line in filter(None, lines):
+        show(f"  {line}", to=sys.stderr)
+
+
+def show_finding(finding: Finding) -> None:
+    show(
+        (finding["kind"], "green" if finding["kind"] == "none" else "red"), f"  {_headline(finding)}".rstrip()
+    )
+    _paragraph(finding["explanation"])
+
+
+def show_diagnosis(diagnosis: Diagnosis) -> None:
+    show_finding(diagnosis)
+    _paragraph(_comparison(diagnosis))
+    if diagnosis["evidence"]:
+        show("\n", ("Evidence", "bold"))
+        for evidence in diagnosis["evidence"]:
+            show((f"  {evidence['line'] or '':>6}  ", "dim"), evidence["text"])
+    if own := diagnosis["own_code"]:
+        show("\n", ("Your code", "bold"), " as it ran: ", (f"{own['file']}:{own['line']}", "magenta"))
+        show_excerpt(own)
+    elif diagnosis["frames"]:
+        show("\n", ("Last frames", "bold"))
+        for frame in diagnosis["frames"][-4:]:
+            show((f"  {frame['file']}:{frame['line']}", "magenta"), f" in {frame['function']}")
+    if relay := diagnosis["passed_on_by"]:
+        show(
+            "\n",
+            ("The traceback's last frame only passes the error on", "bold"),
+            ": ",
+            (_where(relay), "magenta"),
+        )
+        show(textwrap.indent(relay["source"], "    "))
+    if site := diagnosis["raise_site"]:
+        show_site(site, "It is raised at " if relay else "\nRaised at ")
+    if diagnosis["compiled"]:
+        show(f"\nThe message comes from compiled code: {', '.join(diagnosis['compiled'])}.")
+    if diagnosis["consequences"]:
+        show("\n", ("Followed by", "bold"))
+        for consequence in diagnosis["consequences"]:
+            show(f"  {consequence}")
+    if diagnosis["facts"]:
+        show()
+        show_table(None, [[(name, "dim"), value] for name, value in diagnosis["facts"].items()])
+    if diagnosis["advice"]:
+        show("\n", ("What to do", "bold"))
+        _paragraph(diagnosis["advice"])

@@ -1,0 +1,66 @@
+"""`targets` and `disconnect`."""
+
+from __future__ import annotations
+
+import click
+
+from orchestrator.cli import common
+from orchestrator.cli.terminal import Cell, say, show_json, show_table
+from orchestrator.client.fleet import GpuReport, TargetReport
+from orchestrator.protocol.units import counted, format_size
+
+
+def _gpu_cells(gpu: GpuReport) -> list[Cell]:
+    memory = (
+        f"{(gpu['memory_used'] or 0) / 1024:.0f}/{gpu['memory_total'] / 1024:.0f} GiB"
+        if gpu["memory_total"]
+        else ""
+    )
+    holder: Cell = ("free", "green")
+    if gpu["run"] or gpu["stranger"]:
+        holder = (
+            (f"{gpu['owner']}, run {gpu['run']}", "cyan") if gpu["run"] else (gpu["stranger"] or "", "yellow")
+        )
+    return [
+        f"{gpu['index']} {gpu['name']}",
+        memory,
+        "" if gpu["utilization"] is None else f"{gpu['utilization']:.0f}%",
+        holder,
+    ]
+
+
+def _show_targets(reports: list[TargetReport]) -> None:
+    rows: list[list[Cell]] = []
+    for report in reports:
+        first: list[Cell] = [
+            report["name"] + ("*" if report["default"] else ""),
+            report["node"] + (f"/{report['vmid']}" if report["vmid"] else ""),
+            (report["state"], "green" if report["state"] == "up" else "red"),
+            ", ".join(f"{report[state]} {state}" for state in ("running", "queued") if report[state]),
+            "" if report["disk_free"] is None else format_size(report["disk_free"]),
+        ]
+        for cells in [_gpu_cells(gpu) for gpu in report["gpus"]] or [["", "", "", ""]]:
+            rows.append(first + cells)
+            first = [""] * len(first)
+    show_table(["TARGET", "WHERE", "STATE", "RUNS", "FREE DISK", "GPU", "MEMORY", "LOAD", "HELD BY"], rows)
+    for problem in dict.fromkeys(report["problem"] for report in reports if report["problem"]):
+        say(problem.replace("\n", " "), "hint")
+
+
+@click.group(invoke_without_command=True)
+@common.reporting
+@click.pass_context
+def targets(ctx: click.Context, target: str | None, as_json: bool) -> None:
+    """List targets and their GPUs, and who holds each."""
+    if ctx.invoked_subcommand is None:
+        reports = common.client().targets(target)
+        show_json(reports) if as_json else _show_targets(reports)
+
+
+@click.command()
+@common.json_option
+@common.inventory_option
+def disconnect(as_json: bool) -> None:
+    """End this machine's background links. Runs go on."""
+    count = common.client().disconnect()
+    show_json({"links": count}) if as_json else say(f"Ended {counted(count, 'link')}.")

@@ -1,0 +1,123 @@
+"""Writing to the terminal. Whatever came from elsewhere is shown as text, never obeyed."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import os
+import re
+import sys
+import unicodedata
+from collections.abc import Sequence
+from typing import Any, TextIO
+
+import click
+
+_CONTROLS = {code: f"\\x{code:02x}" for code in (*range(0x20), *range(0x7F, 0xA0)) if code not in (9, 10)}
+_CONTROLS |= {code: f"\\u{code:04x}" for code in (*range(0x202A, 0x202F), *range(0x2066, 0x206A))}
+_SEQUENCE = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[ -/]*[0-~])?|[\x00-\x07\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f-\x9f]"
+_HARMLESS = r"\x1b\[(?:[0-9;:]*m|[012]?K|1?A)"  # colours, and what progress bars need to redraw
+_UNFINISHED = r"\x1b(?:\[[0-?]{0,64}|[\]PX^_][^\x07\x1b\n]{0,256})?\Z"
+Cell = str | tuple[str, str | None]  # text, and perhaps its colour
+
+
+def printable(text: str) -> str:
+    return text.translate(_CONTROLS).encode(errors="backslashreplace").decode()
+
+
+def paint(text: str, colour: str | None, stream: TextIO | None = None) -> str:
+    """Safe text, in a colour, `bold` or `dim` where the stream is a terminal."""
+    text = printable(text)
+    if not colour or os.environ.get("NO_COLOR") or not (stream or sys.stdout).isatty():
+        return text
+    if colour in ("bold", "dim"):
+        return click.style(text, bold=colour == "bold" or None, dim=colour == "dim" or None)
+    return click.style(text, fg=colour)
+
+
+def show(*cells: Cell, to: TextIO | None = None) -> None:
+    """One line, from pieces."""
+    stream = to or sys.stdout
+    line = "".join(paint(cell, None) if isinstance(cell, str) else paint(*cell, stream) for cell in cells)
+    stream.write(line.encode(stream.encoding, "replace").decode(stream.encoding) + "\n")
+
+
+def say(text: str, tone: str = "notice") -> None:
+    """The orchestrator's own words, which go to stderr."""
+    sys.stdout.flush()
+    if tone == "error":
+        show(("Error: ", "red"), text, to=sys.stderr)
+    else:
+        show((text, "dim" if tone == "notice" else None), to=sys.stderr)
+
+
+def show_json(document: Any) -> None:
+    # Indenting takes the slow encoder, which a program that reads ten thousand runs would feel.
+    print(json.dumps(document, indent=2 if sys.stdout.isatty() else None, allow_nan=False))
+
+
+def _width(text: str) -> int:
+    return (
+        len(text)
+        if text.isascii()
+        else sum(
+            0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text
+        )
+    )
+
+
+def show_table(
+    header: Sequence[str] | None, rows: Sequence[Sequence[Cell]], to: TextIO | None = None
+) -> None:
+    """Aligned columns, less those that are empty. On a terminal, the last is cut to fit."""
+    stream = to or sys.stdout
+    table = [[(cell, None) if isinstance(cell, str) else cell for cell in row] for row in rows]
+    used = [index for index in range(len(table[0]) if table else 0) if any(row[index][0] for row in table)]
+    table = ([[(title, "bold") for title in header]] if header and table else []) + table
+    table = [
+        [(printable(row[i][0]).replace("\n", "\\n").replace("\t", " "), row[i][1]) for i in used]
+        for row in table
+    ]
+    widths = [max(_width(row[index][0]) for row in table) for index in range(len(used) - 1)]
+    room = (
+        max(20, (os.get_terminal_size(stream.fileno()).columns or 80) - sum(widths) - 2 * len(widths))
+        if stream.isatty() and header
+        else None
+    )
+    for *first, (last, colour) in table:
+        cells: list[Cell] = [
+            (text + " " * (width - _width(text) + 2), tint)
+            for (text, tint), width in zip(first, widths, strict=True)
+        ]
+        show(
+            *cells, (last if room is None or len(last) <= room else last[: room - 1] + "…", colour), to=stream
+        )
+
+
+class LogWriter:
+    """A job's bytes: untouched into a pipe or file; on a terminal, less any sequence that could command it."""
+
+    def __init__(self, stream: TextIO | None = None) -> None:
+        self._stream = stream or sys.stdout
+        self._on_terminal = self._stream.isatty()
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._held = ""
+        self._line_open = False
+
+    def __call__(self, data: bytes) -> None:
+        if self._on_terminal:
+            text = self._held + self._decoder.decode(data)
+            cut = re.search(_UNFINISHED, text[-300:])
+            self._held = cut[0] if cut else ""
+            text = text[: len(text) - len(self._held)]
+            data = re.sub(f"({_HARMLESS})|{_SEQUENCE}", r"\1", text).encode()
+            self._line_open = not text.endswith("\n") if text else self._line_open
+        self._stream.buffer.write(data)
+        self._stream.buffer.flush()
+
+    def close(self) -> None:
+        """Leaves the terminal without the job's colour, at the start of a line."""
+        if self._on_terminal:
+            self._stream.buffer.write(b"\x1b[0m\n" if self._line_open else b"\x1b[0m")
+            self._stream.buffer.flush()
+            self._line_open = False

@@ -1,0 +1,5 @@
+from orchestrator.client.deploys import Deploys
+
+
+class Environments(Deploys):
+    pass

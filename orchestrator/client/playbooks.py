@@ -1,0 +1,5 @@
+from orchestrator.client.sweeps import Sweeps
+
+
+class Playbooks(Sweeps):
+    pass

@@ -1,0 +1,5 @@
+from orchestrator.client.runs import Runs
+
+
+class Repeats(Runs):
+    pass

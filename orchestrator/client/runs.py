@@ -1,0 +1,182 @@
+"""`run`, `train` and `ps`, and what `show`, `wait` and `stop` do for a run."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Unpack
+
+from orchestrator.client.deploys import RESCANS
+from orchestrator.client.logs import LogChunk, Logs, chunk_of
+from orchestrator.client.snapshot.upload import FileChanged
+from orchestrator.client.submissions import Detached, Submissions, trainer_command
+from orchestrator.config import inventory as inventories
+from orchestrator.config.run_options import RunOptions
+from orchestrator.protocol.batches import Step, Submission
+from orchestrator.protocol.errors import OrchestratorError, Unreachable
+from orchestrator.protocol.units import counted
+from orchestrator.protocol.views import Run, is_finished
+
+RECENT_RUNS = 10
+Output = Callable[[bytes], object]
+
+
+class Runs(Submissions, Logs):
+    def run(
+        self, command: Sequence[str], *, follow: Output | None = None, **options: Unpack[RunOptions]
+    ) -> Run:
+        """Deploys, queues and starts a command.
+
+        Returns at once, unless `follow` is given: then it gets the output, and the run is returned when it has ended.
+        """
+        return self._launch(command, options, follow, trainer=False)
+
+    def train(
+        self,
+        config: str | os.PathLike[str] | None = None,
+        settings: Mapping[str, object] | Sequence[str] = (),
+        *,
+        follow: Output | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Run:
+        """`run`, for the bundled trainer. `settings` override the configuration: {"lr": 3e-4} or ["lr=3e-4"]."""
+        words = (
+            [f"{key}={value}" for key, value in settings.items()]
+            if isinstance(settings, Mapping)
+            else list(settings)
+        )
+        target = inventories.select(self.inventory, options.get("target"))[0]
+        target = {**target, "place": self._place(target, options)}
+        command = trainer_command(config and self._in_project(os.fspath(config)), words, target)
+        return self._launch(command, options, follow, trainer=True)
+
+    def _in_project(self, path: str) -> str:
+        """A full path into the project means nothing on the target, but a relative one does."""
+        inside = os.path.isabs(path) and os.path.realpath(path).startswith(f"{self.project}/")
+        return os.path.relpath(os.path.realpath(path), self.cwd) if inside else path
+
+    def _launch(
+        self, command: Sequence[str], options: RunOptions, follow: Output | None, *, trainer: bool
+    ) -> Run:
+        record = self._draft(command, options)
+        targets = self._roomiest_node(self._resolve(record, options, self._targets(options.get("target"))))
+        record["places"] = [self._place(target, options) for target in targets]
+        submission = Submission(steps=[Step(record=record, search=None)], playbook=None)
+        for rescans_left in reversed(range(RESCANS)):
+            snapshots = [self._snapshot(), *([self._trainer_snapshot()] if trainer else [])]
+            self._pin(record, snapshots, trainer)
+            try:
+                reply = self._submit(targets, submission, snapshots, follow is not None)
+                break
+            except FileChanged:
+                if not rescans_left:
+                    raise
+        return self._attach(targets[0]["node"], chunk_of(reply), follow)
+
+    def _attach(self, node: str, first: LogChunk, follow: Output | None) -> Run:
+        run = first.run
+        if follow is None:
+            return self._cache(node).put(run)
+        gpus = f" with {counted(len(run['gpus']), 'GPU')}" if run["gpus"] else ""
+        self.reporter.notice(f"Run {run['id']} on {run['target']}{gpus}.")
+        return self._see_out(node, first, follow)
+
+    def _see_out(self, node: str, first: LogChunk, output: Output | None) -> Run:
+        run, announce = first.run, self._announcer()
+        try:
+            for chunk in (
+                self._chunks(node, first, follow=True)
+                if output
+                else self._chunks(node, first, follow=True, size=0)
+            ):
+                if output and chunk.data:
+                    output(chunk.data)
+                run = chunk.run
+                announce(run)
+        except KeyboardInterrupt:
+            raise Detached(run["id"], confirmed=True) from None
+        except Unreachable as error:
+            raise type(error)(
+                f"{error.message} Run {run['id']} was {run['state']} when last seen.",
+                f"To pick it up again: orchestrator logs -f {run['id']}",
+            ) from None
+        return run
+
+    def ps(self, *, all: bool = False, target: str | None = None) -> list[Run]:
+        """Everyone's unfinished runs and your latest finished ones here, or `all`; oldest first.
+
+        A node that cannot be reached contributes its runs as last seen, marked `stale`.
+        """
+        runs: dict[str, Run] = {}
+        for node, found in self._across(self.nodes(target), self._all_runs if all else self._current_runs):
+            if isinstance(found, OrchestratorError):
+                self.reporter.notice(f"{found.message} Its runs are shown as last seen. {found.hint}")
+                found = self._cache(node).runs()
+            runs.update((run["id"], run) for run in found)
+        names = (
+            {member["place"]["target"] for member in inventories.select(self.inventory, target)}
+            if target
+            else None
+        )
+        listed = sorted(
+            (run for run in runs.values() if names is None or run["target"] in names),
+            key=lambda run: run["created"],
+        )
+        if all:
+            return listed
+        mine = [
+            run
+            for run in listed
+            if is_finished(run) and (run["owner"], run["project"]) == (self.owner, self.project)
+        ]
+        recent = {run["id"] for run in mine[-RECENT_RUNS:]}
+        return [run for run in listed if not is_finished(run) or run["id"] in recent]
+
+    def _current_runs(self, node: str) -> list[Run]:
+        cache = self._cache(node)
+        listing, endings = self._ask_node(
+            node, "listing.current", who=self._who, recent=RECENT_RUNS, have_endings=cache.with_endings()
+        )
+        for run_id, size in listing["endings"].items():
+            cache.put_ending(run_id, endings[:size])
+            endings = endings[size:]
+        for problem in listing["problems"]:
+            self.reporter.notice(f"{node}: {problem}")
+        runs: list[Run] = listing["runs"]
+        cache.refresh(runs)
+        return runs
+
+    def _all_runs(self, node: str) -> list[Run]:
+        runs, after = [], ""
+        while after is not None:
+            page = self._ask_node(node, "listing.page", after=after).result
+            for problem in page["problems"]:
+                self.reporter.notice(f"{node}: {problem}")
+            runs += page["runs"]
+            after = page["next"]
+        return runs
+
+    def _show_run(self, node: str, run_id: str) -> Run:
+        try:
+            return self._cache(node).put(self._ask_node(node, "runs.show", run=run_id, who=self._who).result)
+        except Unreachable as error:
+            found = self._last_seen(node, run_id, error)
+            self.reporter.notice(f"{error.message} This is the run as last seen.")
+            return found
+
+    def _wait_run(self, node: str, run_id: str, output: Output | None = None) -> Run:
+        try:
+            first = chunk_of(self._ask_node(node, "runs.read", run=run_id, who=self._who, offset=0, size=0))
+        except Unreachable as error:
+            known = self._last_seen(node, run_id, error)
+            first = LogChunk(b"", 0, 0, 0, known, is_finished(known) and not output)
+        # Asking for no bytes may have skipped the look at the log's size.
+        return self._see_out(node, first._replace(final=first.final and not output), output)
+
+    def _stop_run(self, node: str, run_id: str, grace: float, any_owner: bool) -> Run:
+        found: Run = self._ask_node(
+            node, "runs.stop", run=run_id, who=self._who, any_owner=any_owner, grace=grace
+        ).result
+        if not (is_finished(found) or found["stale"]):
+            return self._see_out(node, LogChunk(b"", 0, 0, 0, found, False), None)
+        return self._cache(node).put(found)

@@ -1,0 +1,5 @@
+from orchestrator.client.base import Base
+
+
+class Setup(Base):
+    pass

@@ -1,0 +1,94 @@
+"""`show`, `wait` and `stop`, which take a run, a sweep or a playbook; and a node's runs as they change."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, overload
+
+from orchestrator.client.sweep_reports import Playbook, Sweep
+from orchestrator.client.sweeps import Sweeps
+from orchestrator.protocol.errors import UsageError
+from orchestrator.protocol.records import GRACE_SECONDS
+from orchestrator.protocol.references import ANYTHING
+from orchestrator.protocol.views import Run
+
+_WATCH_SECONDS = 20.0
+
+
+class Update(NamedTuple):
+    runs: list[Run]
+    gone: list[str]
+
+
+class Watching(Sweeps):
+    @overload
+    def show(self, what: Run, *, target: str | None = None) -> Run: ...
+    @overload
+    def show(self, what: Sweep, *, target: str | None = None) -> Sweep: ...
+    @overload
+    def show(self, what: Playbook, *, target: str | None = None) -> Playbook: ...
+    @overload
+    def show(self, what: str = "last", *, target: str | None = None) -> Any: ...
+    def show(self, what: str | Run | Sweep | Playbook = "last", *, target: str | None = None) -> Any:
+        """As it is now. A run whose target cannot be reached comes as last seen, marked `stale`."""
+        nodes, match = self._find(what, ANYTHING, target)
+        if match["kind"] == "sweep":
+            return self._show_sweep(nodes, match["id"])
+        if match["kind"] == "playbook":
+            return self._show_playbook(nodes, match["id"])
+        return self._show_run(nodes[0], match["id"])
+
+    @overload
+    def wait(self, what: Run, *, target: str | None = None) -> Run: ...
+    @overload
+    def wait(self, what: Sweep, *, target: str | None = None) -> Sweep: ...
+    @overload
+    def wait(self, what: Playbook, *, target: str | None = None) -> Playbook: ...
+    @overload
+    def wait(self, what: str = "last", *, target: str | None = None) -> Any: ...
+    def wait(self, what: str | Run | Sweep | Playbook = "last", *, target: str | None = None) -> Any:
+        """Returns it when it has ended. An outage of up to a quarter of an hour is ridden out."""
+        nodes, match = self._find(what, ANYTHING, target)
+        if match["kind"] == "sweep":
+            return self._wait_batch(match["id"], self._show_sweep)
+        if match["kind"] == "playbook":
+            return self._wait_batch(match["id"], self._show_playbook)
+        return self._wait_run(nodes[0], match["id"])
+
+    def stop(
+        self,
+        what: str | Run | Sweep | Playbook,
+        *,
+        grace: float = GRACE_SECONDS,
+        any_owner: bool = False,
+        target: str | None = None,
+    ) -> Any:
+        """Sends TERM, waits up to `grace` seconds, then kills the whole tree. Returns it when it is gone.
+
+        If its container is down, the node keeps the request, and it comes back unfinished.
+        """
+        if not 0 <= grace <= 86400:
+            raise UsageError("The grace period must be from 0 seconds to a day.")
+        nodes, match = self._find(what, ANYTHING, target)
+        if match["kind"] == "sweep":
+            return self._stop_batch(nodes, match["id"], grace, any_owner, self._show_sweep)
+        if match["kind"] == "playbook":
+            return self._stop_batch(nodes, match["id"], grace, any_owner, self._show_playbook)
+        return self._stop_run(nodes[0], match["id"], grace, any_owner)
+
+    def watch(self, node: str) -> Iterator[Update]:
+        """One node's runs: the latest, then all, then each change as it happens. Raises when the node is lost."""
+        yield Update(self._current_runs(node), [])
+        after, cursor = "", None
+        while after is not None:
+            page = self._ask_node(node, "listing.page", after=after).result
+            after, cursor = page["next"], page["cursor"] if cursor is None else cursor
+            yield Update(page["runs"], [])
+        while True:
+            news = self._ask_node(node, "listing.changes", cursor=cursor, wait=_WATCH_SECONDS).result
+            cursor = news["cursor"]
+            yield Update(news["runs"], news["gone"])
+
+    def last_seen(self, node: str) -> list[Run]:
+        """A node's runs from this machine's cache, all `stale`. It asks nobody, so it is instant."""
+        return self._cache(node).runs()
