@@ -47,7 +47,7 @@ def _real_anchors(batch: Batch) -> int:
 class Ours:
     def __init__(self, work: Workload, fp8: bool = False) -> None:
         self._work, self._state = work, State.fresh(work.shape.initial_weights(0, work.device))
-        self._team = our_team(work, self._state.weights, torch.bfloat16, work.device.type == "cuda", fp8)
+        self._team = our_team(work, self._state.weights, torch.bfloat16, fast=True, fp8=fp8)
 
     def prepare(self, batches: list[Batch]) -> list[Callable[[], int]]:
         return [partial(self._step, batch) for batch in batches]
@@ -76,6 +76,7 @@ def specforge_model(
         head,
         torch.nn.Embedding.from_pretrained(work.vocabulary.embedding.to(dtype)),
         work.shape.mask_token,
+        block_size=work.shape.block_size,
         attention_backend=backend,
         num_anchors=work.config.anchors,
         loss_decay_gamma=work.config.decay,
@@ -96,8 +97,7 @@ def specforge_inputs(work: Workload, batch: Batch) -> tuple[Tensor, Tensor, Tens
 
 class SpecForge:
     def __init__(self, work: Workload, **options: Any) -> None:
-        backend = "flex_attention" if work.device.type == "cuda" else "sdpa"
-        self._work, self._model = work, specforge_model(work, backend, torch.bfloat16, **options)
+        self._work, self._model = work, specforge_model(work, "flex_attention", torch.bfloat16, **options)
         self._optimizer = peer("specforge.optimizer.BF16Optimizer")(
             self._model.draft_model, 1e-5, max_grad_norm=1.0
         )
@@ -112,21 +112,21 @@ class SpecForge:
 
 
 class Speculators:
-    """Compiled, with fused AdamW.
+    """Compiled, with its fused cross-entropy and fused AdamW.
 
     It draws a fixed number of anchors from one packed row, so it gets the same sequences in rows that
     it can fill, rather than four at a time.
     """
 
-    def __init__(self, work: Workload, loss: str) -> None:
+    def __init__(self, work: Workload) -> None:
         # Its package imports its data loader, which is not timed and needs packages that a step does not.
         sys.modules.setdefault("speculators.train.data", MagicMock())
-        self._work, shape, on_gpu = work, work.shape, work.device.type == "cuda"
-        if loss == "fused":  # torch 2.11 cannot trace two kernels that share one list of configurations
-            kernel = peer("speculators.losses.fused.loss_backward_kernel")
-            kernel.configs = copy.deepcopy(kernel.configs)
+        self._work, shape = work, work.shape
+        # Torch 2.11 cannot trace its two loss kernels while they share one list of configurations.
+        kernel = peer("speculators.losses.fused.loss_backward_kernel")
+        kernel.configs = copy.deepcopy(kernel.configs)
         layers = Qwen3Config(**drafter_config(shape, work.target))
-        layers._attn_implementation = "simple_flex_attention" if on_gpu else "sdpa"
+        layers._attn_implementation = "simple_flex_attention"
         config = peer("speculators.DFlashSpeculatorConfig")(
             transformer_layer_config=layers,
             draft_vocab_size=shape.vocabulary,
@@ -148,7 +148,7 @@ class Speculators:
         self._optimizer = torch.optim.AdamW(self._trained, 1e-5, fused=True)
         self._options = self._model.get_trainer_kwargs(
             loss_fn="ce",
-            loss_implementation=loss,
+            loss_implementation="fused",
             max_anchors=BATCH * work.config.anchors,
             dflash_decay_gamma=7.0,
         )[0]
@@ -195,6 +195,5 @@ CONTENDERS: dict[str, Callable[[Workload], Contender]] = {
     "specforge": SpecForge,
     # Its faster options: Liger's kernels, and logits kept instead of recomputed.
     "specforge-tuned": partial(SpecForge, liger=True, objective_chunk_blocks=0),
-    "speculators": partial(Speculators, loss="fused"),
-    "speculators-unfused": partial(Speculators, loss="eager"),
+    "speculators": Speculators,
 }

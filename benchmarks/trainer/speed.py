@@ -23,6 +23,7 @@ def seconds_and_anchors(steps: list[Callable[[], int]]) -> tuple[float, int]:
 
 def measure(shapes: str, name: str, steps: int, profile: bool) -> None:
     torch.cuda.reset_peak_memory_stats()
+    earlier = torch.cuda.memory_allocated()  # what a trainer measured before never gave back
     work = Workload(shapes, torch.device("cuda", 0), {})
     contender = CONTENDERS[name](work)
     for ragged in (False, True):
@@ -39,8 +40,7 @@ def measure(shapes: str, name: str, steps: int, profile: bool) -> None:
             "lengths": "ragged" if ragged else "full",
             "step_ms": round(1000 * seconds / len(prepared), 1),
             "anchors_per_second": round(anchors / seconds),
-            "peak_gb": round(torch.cuda.max_memory_allocated() / 1e9, 1),
-            "reserved_gb": round(torch.cuda.max_memory_reserved() / 1e9, 1),
+            "peak_gb": round((torch.cuda.max_memory_allocated() - earlier) / 1e9, 1),
         }
         if name == "ours":
             samples = [sample for batch in batches for sample in batch]
