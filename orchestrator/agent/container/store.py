@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+import fcntl
 import os
+import time
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from orchestrator.protocol import trees
 from orchestrator.protocol.errors import SnapshotIncomplete, UsageError
-from orchestrator.protocol.files import names_in, read_bytes, remove
+from orchestrator.protocol.files import locked, names_in, read_bytes, remove
+
+# An upload or a launch under way is on no record yet, so what is newer than this is left alone.
+SETTLING_SECONDS = 3600.0
 
 
 class Store:
@@ -58,15 +64,57 @@ class Store:
         return snapshot is not None and os.path.exists(f"{self.snapshots}/{snapshot}")
 
     def commit(self, snapshot: str, base: str | None) -> None:
-        """Checks that a snapshot is whole. Only where it differs from a whole `base` is there anything to check."""
-        if not self.has(snapshot):
-            self.load(snapshot)
-            for change in trees.changes(self.load, base if self.has(base) else None, snapshot):
-                for name in self.missing(change.new.objects() if change.new else ()):
-                    self.load(name)
-            os.makedirs(self.snapshots, exist_ok=True)
-        # Its time says when it was last wanted, which keeps `gc` away from a launch under way.
-        open(f"{self.snapshots}/{snapshot}", "wb").close()
+        """Checks that a snapshot is whole. That takes a look only where it differs from a whole `base`."""
+        os.makedirs(self.snapshots, exist_ok=True)
+        with locked(self.snapshots, fcntl.LOCK_SH):
+            if not self.has(snapshot):
+                self.load(snapshot)
+                for change in trees.changes(self.load, base if self.has(base) else None, snapshot):
+                    for name in self.missing(change.new.objects() if change.new else ()):
+                        self.load(name)
+            # Its time says when it was last wanted, which keeps `gc` away from a launch under way.
+            open(f"{self.snapshots}/{snapshot}", "wb").close()
+
+    def last_wanted(self, snapshot: str) -> float:
+        with contextlib.suppress(FileNotFoundError):
+            return os.stat(f"{self.snapshots}/{snapshot}").st_mtime
+        return 0
+
+    def release(self, snapshot: str) -> None:
+        """Marks a snapshot as one that `gc` may take, until someone asks for it again."""
+        with contextlib.suppress(FileNotFoundError):
+            os.utime(f"{self.snapshots}/{snapshot}", (0, 0))
+
+    def _objects_of(self, snapshots: Iterable[str]) -> set[str]:
+        folders, chunks, pending = set(), set(), list(snapshots)
+        while pending:
+            if (folder := pending.pop()) not in folders:
+                folders.add(folder)
+                with contextlib.suppress(SnapshotIncomplete):
+                    for entry in trees.read_folder(self.load, folder).values():
+                        pending.append(entry.content) if entry.kind == trees.FOLDER else chunks.update(
+                            entry.objects()
+                        )
+        return folders | chunks
+
+    def collect(self, needed: set[str], is_due: Callable[[str], bool], dry_run: bool) -> tuple[int, int]:
+        """Drops snapshots that are due and not needed. Returns their bytes, and those of loose objects."""
+        if not os.path.isdir(self.snapshots):
+            return 0, 0
+        with locked(self.snapshots):
+            known = set(names_in(self.snapshots))
+            dropped = set(filter(is_due, known - needed))
+            kept, freed = self._objects_of(needed | known - dropped), self._objects_of(dropped)
+            for snapshot in () if dry_run else dropped:
+                remove(f"{self.snapshots}/{snapshot}")
+            sizes, settled = {True: 0, False: 0}, time.time() - SETTLING_SECONDS
+            for name in set(names_in(self.objects)) - kept:
+                status = os.stat(self._file(name))
+                if name in freed or status.st_mtime < settled:
+                    sizes[name in freed] += status.st_size
+                    if not dry_run:
+                        remove(self._file(name))
+        return sizes[True], sizes[False]
 
     def heal(self) -> None:
         """Drops damaged objects, as a power cut can leave them, so that the next deploy sends them again."""

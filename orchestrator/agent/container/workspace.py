@@ -12,19 +12,19 @@ from collections.abc import Iterator
 from orchestrator.agent.container.folder import RunFolder
 from orchestrator.agent.container.store import Store
 from orchestrator.protocol import trees
-from orchestrator.protocol.errors import OrchestratorError, SnapshotIncomplete
+from orchestrator.protocol.errors import NotFound, OrchestratorError, SnapshotIncomplete
 from orchestrator.protocol.files import locked, names_in
 from orchestrator.protocol.records import Order
 
 
-def _spares_of(store: Store, project: str) -> str:
+def spares_of(store: Store, project: str) -> str:
     return f"{store.spares}/{trees.digest(os.fsencode(project))}"
 
 
 def make_spare(runs_dir: str, project: str, snapshot: str) -> None:
     """Copies the snapshot ahead of need, so that the next launch only patches what was edited."""
     store = Store(runs_dir)
-    spares = _spares_of(store, project)
+    spares = spares_of(store, project)
     os.makedirs(spares, exist_ok=True)
     with locked(spares, fcntl.LOCK_EX | fcntl.LOCK_NB):
         building = f"{spares}/.building"
@@ -45,7 +45,7 @@ def _boot_id() -> str:
 
 
 def _patch_spare(store: Store, order: Order, destination: str) -> bool:
-    spares = _spares_of(store, order["project"])
+    spares = spares_of(store, order["project"])
     for name in names_in(spares):
         base, _, boot = name.partition(".")
         with contextlib.suppress(FileNotFoundError, SnapshotIncomplete):
@@ -77,19 +77,37 @@ def create(store: Store, folder: RunFolder, order: Order) -> None:
     os.rename(staging, folder.work)
 
 
+def holder_of(folder: RunFolder) -> RunFolder:
+    """The run that has this one's working folder now: itself, or the last one to resume it."""
+    if not os.path.isdir(folder.work):
+        raise NotFound(
+            f"Run {folder.id} has no working folder.", f"`orchestrator show {folder.id}` may say why."
+        )
+    return RunFolder(folder.runs_dir, os.path.basename(os.path.dirname(os.path.realpath(folder.work))))
+
+
+def is_in_use(folder: RunFolder) -> bool:
+    status = folder.look()
+    return bool(status and (status["orphans"] or (status["ended"] is None and not status["lost"])))
+
+
+def idle_holder_of(folder: RunFolder) -> RunFolder:
+    if is_in_use(holder := holder_of(folder)):
+        raise OrchestratorError(
+            f"Run {holder.id} is still using the working folder.", f"First: orchestrator stop {holder.id}"
+        )
+    return holder
+
+
 def take_over(store: Store, folder: RunFolder, earlier: RunFolder) -> None:
     """Moves an earlier run's working folder here. A link stays behind, so that paths in checkpoints hold."""
-    actual = os.path.realpath(earlier.work)
-    holder = RunFolder(folder.runs_dir, os.path.basename(os.path.dirname(actual)))
-    status = holder.look()
-    if not os.path.isdir(actual):
-        raise OrchestratorError(f"Run {earlier.id} has no working folder to resume in.")
-    if status and (status["orphans"] or (status["ended"] is None and not status["lost"])):
-        raise OrchestratorError(f"Run {holder.id} is still using that working folder.")
-    with locked(actual):
+    holder = idle_holder_of(earlier)
+    with locked(holder.work):
+        if os.path.islink(holder.work):
+            raise OrchestratorError(f"Another run has just resumed run {holder.id}.")
         prune(store, holder)
-        os.rename(actual, folder.work)
-        os.symlink(f"../{folder.id}/work", actual)
+        os.rename(holder.work, folder.work)
+        os.symlink(f"../{folder.id}/work", holder.work)
 
 
 def restore(store: Store, snapshot: str, root: str) -> None:

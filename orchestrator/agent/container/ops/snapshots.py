@@ -29,7 +29,7 @@ def put(
     commit: list[list[str]],
     payload: bytes = b"",
 ) -> list[str]:
-    """Stores objects and names the new ones. Then checks that each snapshot in `commit`, given with its base, is whole."""
+    """Stores objects and names the new ones. Then checks each snapshot in `commit`, given with its base."""
     store = agent.store(place)
     added = store.add(sizes, payload, compressed)
     for snapshot, base in commit:

@@ -1,0 +1,168 @@
+"""Gives disk space back. Nothing here follows a link, so linked data sets and inputs are never touched."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import stat
+from collections.abc import Iterable
+
+from orchestrator.agent.container import workspace
+from orchestrator.agent.container.folder import RunFolder
+from orchestrator.agent.container.store import Store
+from orchestrator.protocol.errors import OrchestratorError
+from orchestrator.protocol.files import locked, names_in
+from orchestrator.protocol.reclaiming import Removal
+
+
+def size_of_tree(path: str) -> int:
+    total, pending = 0, [path]
+    while pending:
+        with contextlib.suppress(OSError):
+            status = os.lstat(path := pending.pop())
+            if stat.S_ISDIR(status.st_mode):
+                pending += [f"{path}/{name}" for name in os.listdir(path)]
+            elif stat.S_ISREG(status.st_mode):
+                total += status.st_size
+    return total
+
+
+def _delete(path: str) -> None:
+    # A job may have made its folders read-only, which stops anyone but root.
+    for folder, inner, _ in os.walk(path) if os.getuid() else ():
+        for name in inner:
+            with contextlib.suppress(OSError):
+                if not os.path.islink(f"{folder}/{name}"):
+                    os.chmod(f"{folder}/{name}", 0o700)
+    shutil.rmtree(path, ignore_errors=True)
+
+
+class Reclaimer:
+    """With `dry_run`, every method only measures."""
+
+    def __init__(self, runs_dir: str, dry_run: bool) -> None:
+        self._runs_dir = runs_dir
+        self._dry_run = dry_run
+        self._store = Store(runs_dir)
+        self._trash = f"{self._store.path}/trash"
+
+    def folders(self) -> list[RunFolder]:
+        found = (RunFolder(self._runs_dir, name) for name in names_in(self._runs_dir) if name.isalnum())
+        return [folder for folder in found if os.path.isfile(folder.order_file)]
+
+    def discard(self, path: str) -> int:
+        """Moves it out of sight first, so that an interruption leaves nothing half there."""
+        size = size_of_tree(path)
+        if not self._dry_run and os.path.isdir(path):
+            os.makedirs(self._trash, exist_ok=True)
+            os.rename(path, moved := f"{self._trash}/{os.urandom(6).hex()}")
+            _delete(moved)
+        return size
+
+    def empty_trash(self) -> int:
+        paths = [f"{self._trash}/{name}" for name in names_in(self._trash)]
+        size = sum(map(size_of_tree, paths))
+        for path in [] if self._dry_run else paths:
+            _delete(path)
+        return size
+
+    def _lineages(self) -> dict[str, list[RunFolder]]:
+        """For each run that shares a working folder, all who do, from the first to the one that holds it."""
+        shared: dict[str, list[RunFolder]] = {}
+        for folder in self.folders():
+            if os.path.islink(folder.work) and os.path.isdir(folder.work):
+                holder = workspace.holder_of(folder)
+                shared.setdefault(holder.id, [holder]).append(folder)
+        for members in shared.values():
+            members[:] = [*sorted(members[1:], key=lambda run: os.lstat(run.order_file).st_mtime), members[0]]
+        return {member.id: members for members in shared.values() for member in members}
+
+    def is_busy(self, folder: RunFolder) -> bool:
+        """Whether it, or a run that resumed it and may know its paths, is still going."""
+        resumed = os.path.islink(folder.work) and os.path.isdir(folder.work)
+        return workspace.is_in_use(workspace.holder_of(folder) if resumed else folder)
+
+    def remove(self, folders: list[RunFolder]) -> list[Removal]:
+        """A shared working folder goes only with the last of the runs that share it."""
+        leaving, lineages = {folder.id for folder in folders}, self._lineages()
+        removals = []
+        for folder in folders:
+            members = lineages.get(folder.id, [])
+            staying = [member for member in members if member.id not in leaving]
+            outputs = size_of_tree(folder.work)
+            removal = Removal(
+                id=folder.id,
+                bytes=size_of_tree(folder.path) - (outputs if staying else 0),
+                output_bytes=0 if staying else max(0, outputs - self._code_in(folder)),
+                files_with=staying[-1].id if staying else None,
+            )
+            removals.append(removal)
+        if not self._dry_run:
+            for members in {id(members): members for members in lineages.values()}.values():
+                if leaving & {member.id for member in members}:
+                    self._hand_back(members[-1], [m for m in members if m.id not in leaving])
+            for folder in folders:
+                self._remove(folder)
+        return removals
+
+    def _hand_back(self, holder: RunFolder, staying: list[RunFolder]) -> None:
+        if not staying:
+            return
+        heir = staying[-1]
+        with locked(holder.work):
+            if heir.id != holder.id:
+                workspace.prune(self._store, holder)
+                os.unlink(heir.work)
+                os.rename(holder.work, heir.work)
+            for member in staying[:-1]:
+                os.symlink(f"../{heir.id}/work", new := f"{member.work}.{os.urandom(6).hex()}")
+                os.replace(new, member.work)
+
+    def _remove(self, folder: RunFolder) -> None:
+        for snapshot in self.released_by(folder):
+            self._store.release(snapshot)
+        # Its supervisor may still be tidying, and would make folders again behind us.
+        with locked(folder.work) if os.path.isdir(folder.work) else contextlib.nullcontext():
+            self.discard(folder.path)
+
+    def released_by(self, folder: RunFolder) -> list[str]:
+        """Its snapshots, unless someone has asked for them since it was launched."""
+        with contextlib.suppress(OrchestratorError, OSError):
+            launched = os.stat(folder.order_file).st_mtime
+            return [name for name in snapshots_of(folder) if self._store.last_wanted(name) <= launched]
+        return []
+
+    def _code_in(self, folder: RunFolder) -> int:
+        with contextlib.suppress(OrchestratorError):
+            if not os.path.islink(folder.work):
+                found = workspace.untouched(self._store, folder.order()["job"]["snapshot"], folder.work)
+                return sum(size_of_tree(path) for path, is_folder in found if not is_folder)
+        return 0
+
+    def prune(self, folder: RunFolder) -> int:
+        """The copy of the code that a lost run, or `shell --run`, left in a working folder."""
+        if os.path.islink(folder.work) or not os.path.isdir(folder.work) or workspace.is_in_use(folder):
+            return 0
+        with locked(folder.work), contextlib.suppress(OrchestratorError):
+            size = self._code_in(folder) + size_of_tree(folder.bundle)
+            if size and not self._dry_run and not os.path.islink(folder.work):
+                workspace.prune(self._store, folder)
+            return size
+        return 0
+
+    def drop_spares(self, projects: Iterable[str] | None) -> int:
+        every = [f"{self._store.spares}/{name}" for name in names_in(self._store.spares)]
+        size = 0
+        for spares in every if projects is None else {workspace.spares_of(self._store, p) for p in projects}:
+            if os.path.isdir(spares):
+                with locked(spares):
+                    for name in names_in(spares):
+                        with contextlib.suppress(FileNotFoundError):  # a launch took it
+                            size += self.discard(f"{spares}/{name}")
+        return size
+
+
+def snapshots_of(folder: RunFolder) -> list[str]:
+    job = folder.order()["job"]
+    return list(filter(None, (job["snapshot"], job["trainer"])))

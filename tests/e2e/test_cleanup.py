@@ -1,0 +1,181 @@
+"""`rm` and `gc`."""
+
+import contextlib
+import os
+import random
+
+import pexpect
+import psutil
+
+from tests.researcher import lab_inventory, until
+
+MEGABYTE = 10**6
+SWEEP = "steps:\n- sweep: {name: s, command: [sh, -c, 'echo {x} > out'], parameters: {x: [1, 2]}}"
+
+
+def runs_dir(local):
+    return local.home / "local/runs"
+
+
+def size_of(folder):
+    return sum(path.lstat().st_size for path in folder.rglob("*") if not path.is_dir())
+
+
+def has_supervisor(local):
+    with contextlib.suppress(psutil.Error):
+        return any(process.name().startswith("orch-") for process in local.local_processes())
+    return True
+
+
+def add_ballast(person, seed):
+    (person.project / "ballast").write_bytes(random.Random(seed).randbytes(MEGABYTE))
+
+
+def ids(person):
+    return {run["id"] for run in person.json("ps", "--all")}
+
+
+def finished(person, script, *options):
+    return person.json("run", *options, "--", "sh", "-c", script)["id"]
+
+
+def test_rm_deletes_a_run_and_nothing_that_it_links_to(local, tmp_path):
+    (tmp_path / "corpus").mkdir()
+    (tmp_path / "corpus/data").write_text("precious")
+    local.configure("local", links={"data": str(tmp_path / "corpus")})
+    base = finished(local, "echo 1 > model")
+    run = finished(
+        local, f"ln -s {tmp_path}/corpus mine; head -c 5000 /dev/zero > out", "--input", f"m={base}"
+    )
+    assert local.json("rm", "--dry-run", run)["removed"][0]["output_bytes"] == 5000
+    assert local.state(run) == "succeeded"
+    local("rm", run)
+    assert ids(local) == {base} and not (runs_dir(local) / run).exists()
+    assert local.json("show", "last")["id"] == base
+    local("show", run, status=1)
+    local("rm", run, status=1)
+    assert local.json("pull", base)["sent"] == ["model"]
+    assert (tmp_path / "corpus/data").read_text() == "precious"
+
+
+def test_rm_refuses_what_is_unfinished_needed_or_anothers(orch, lab, new_researcher):
+    idle, base = finished(orch, "true"), finished(orch, "touch model")
+    user = orch.submit("sleep 600", "--input", f"m={base}")
+    waiting = orch.submit("true", "--after", user)
+    assert f"stop {user}" in orch("rm", idle, user, status=1).stderr
+    assert f"needed by run {user}" in orch("rm", idle, base, status=1).stderr
+    colleague = new_researcher(lab_inventory(lab), owner="grace")
+    assert "--any-owner" in colleague("rm", idle, status=1).stderr
+    assert ids(orch) == {idle, base, user, waiting}
+    colleague("rm", "--any-owner", idle)
+    orch("stop", waiting)
+    orch("stop", "--grace", "0", user)
+    lab.stop_container(200)
+    orch("rm", base, status=1)
+    lab.start_container(200)
+    orch("rm", "--yes", base, user, waiting)
+    assert ids(orch) == set()
+
+
+def test_a_shared_working_folder_goes_with_the_last_run_that_shares_it(local):
+    chain = [finished(local, "echo x >> steps")]
+    chain += [local.json("rerun", "--resume")["id"] for _ in range(3)]
+    for index, keeper in ((1, 3), (3, 2), (2, 0)):
+        [removal] = local.json("rm", chain[index])["removed"]
+        assert (removal["files_with"], removal["output_bytes"]) == (chain[keeper], 0)
+        assert (runs_dir(local) / chain[0] / "work/steps").read_text() == "x\n" * 4
+    last = local.json("rerun", "--resume")["id"]
+    assert sum(removal["output_bytes"] for removal in local.json("rm", last, chain[0])["removed"]) == 10
+    assert os.listdir(runs_dir(local)) == [".store"]
+
+
+def test_rm_asks_a_person_before_deleting_outputs(local):
+    run = finished(local, "echo x > model")
+    for answer, left in (("n", {run}), ("y", set())):
+        terminal = local.terminal("rm", "last")
+        terminal.expect(f"Delete run {run}")
+        terminal.sendline(answer)
+        terminal.expect(pexpect.EOF)
+        assert ids(local) == left
+
+
+def test_rm_of_a_sweep_takes_its_trials(local):
+    local.write("plan.yaml", SWEEP)
+    local("play", "plan.yaml")
+    assert len(local.json("rm", "s")["removed"]) == 2
+    assert ids(local) == set()
+    local("show", "s", status=1)
+
+
+def test_launches_share_one_copy_of_the_code(local):
+    add_ballast(local, 1)
+    for number in range(8):
+        local.write("code.py", str(number))
+        local.sh("true")
+    until(lambda: size_of(runs_dir(local)) < 2.5 * MEGABYTE)  # the store, and one folder made in advance
+
+
+def test_gc_frees_what_it_says_and_every_run_can_still_be_repeated(local):
+    add_ballast(local, 1)
+    removed = finished(local, "true")
+    add_ballast(local, 2)
+    kept = finished(local, "wc -c < ballast; echo x > model")
+    add_ballast(local, 3)
+    local("deploy")
+    local("rm", removed)
+    work = runs_dir(local) / kept / "work"
+    until(lambda: not has_supervisor(local) and list(runs_dir(local).glob(".store/spares/*/[!.]*")))
+    (work / "ballast").write_bytes(random.Random(2).randbytes(MEGABYTE))  # as `shell --run` leaves it
+    until(lambda: (runs_dir(local) / kept / "packages.json").exists())
+    before = size_of(runs_dir(local))
+    planned = local.json("gc", "--dry-run")
+    assert size_of(runs_dir(local)) == before
+    done = local.json("gc")
+    assert done == {**planned, "dry_run": False}
+    assert (done["freed"]["copies"], done["freed"]["code"] // MEGABYTE) == (2 * MEGABYTE, 1)
+    assert abs(before - size_of(runs_dir(local)) - done["bytes"]) < 1000
+    assert os.listdir(work) == ["model"]
+    assert local.json("deploy")["bytes_sent"] == 0
+    assert local("rerun", kept).stdout.strip() == str(MEGABYTE)
+    add_ballast(local, 1)
+    assert local.sh("wc -c < ballast").stdout.strip() == str(MEGABYTE)
+
+
+def test_gc_takes_code_that_never_ran_only_when_told_and_when_it_is_old(local):
+    add_ballast(local, 1)
+    local("deploy")
+    assert local.json("gc", "--unused-code")["bytes"] == 0
+    for marker in runs_dir(local).glob(".store/snapshots/*"):
+        os.utime(marker, (1000, 1000))
+    assert local.json("gc")["bytes"] == 0
+    assert local.json("gc", "--unused-code")["freed"]["code"] > MEGABYTE
+    assert local.json("deploy")["bytes_sent"] == MEGABYTE
+
+
+def test_gc_of_outputs_is_this_owners_and_spares_inputs_in_use(orch, lab, new_researcher):
+    colleague = new_researcher(lab_inventory(lab), owner="grace")
+    theirs, base = finished(colleague, "touch model"), finished(orch, "touch model")
+    mine = finished(orch, "mkdir -p $TRITON_CACHE_DIR; echo k > $TRITON_CACHE_DIR/k")
+    user = orch.submit("sleep 600", "--input", f"m={base}")
+    lab.stop_container(201)
+    orch("gc", "--older-than", "1d", status=2)
+    assert "compile caches" in orch("gc", "--caches").stderr
+    assert orch.json("gc", "--outputs", "--older-than", "1d")["removed"] == []
+    done = orch.json("gc", "--outputs")
+    assert [removal["id"] for removal in done["removed"]] == [mine]
+    assert (done["spared"], done["unreachable"]) == ({base: f"run {user}"}, ["b"])
+    assert ids(orch) == {theirs, base, user}
+    orch("stop", "--grace", "0", user)
+    assert orch.json("gc", "--outputs", "--any-owner", "--caches")["freed"]["caches"] == 2
+    assert ids(orch) == set()
+
+
+def test_gc_spares_the_code_of_a_schedule(orch, lab):
+    lab.start_cron()
+    add_ballast(orch, 1)
+    orch.write("plan.yaml", "steps:\n- run: {command: ['true']}")
+    orch("schedule", "add", "--name", "nightly", "0 3 1 1 *", "plan.yaml")
+    orch("rm", finished(orch, "true"))
+    assert orch.json("gc", "--unused-code")["freed"]["code"] == 0
+    orch("schedule", "rm", "nightly")
+    assert orch.json("gc")["freed"]["code"] > MEGABYTE
