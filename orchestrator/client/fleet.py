@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, TypedDict
 
-from orchestrator.client.base import Base
+from orchestrator.client.glimpses import Glimpses
 from orchestrator.config import inventory as inventories
 from orchestrator.config.inventory import LOCAL, Target
 from orchestrator.protocol.errors import OrchestratorError
@@ -32,11 +32,11 @@ class TargetReport(TypedDict):
     queued: int
 
 
-class Fleet(Base):
+class Fleet(Glimpses):
     def targets(
         self, target: str | None = None, *, node: str | None = None, polling: bool = False
     ) -> list[TargetReport]:
-        """Every target, or those of one group or node. With `polling`, a container known to be down is not tried again."""
+        """Every target, or those of one group or node. `polling` spares containers known to be down."""
         inventory = self.inventory
         chosen = (
             self._targets(target)

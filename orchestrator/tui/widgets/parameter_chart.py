@@ -1,0 +1,32 @@
+"""A sweep's results against one of its parameters."""
+
+from __future__ import annotations
+
+from orchestrator.client.phrases import number
+from orchestrator.client.sweep_reports import Sweep
+from orchestrator.tui.widgets.chart import Curve, Drawing
+
+_LOG_RATIO = 10  # values this far apart, as learning rates are, get a log scale
+_LARGEST = 1e150
+
+
+def against_result(sweep: Sweep, parameter: str) -> Drawing:
+    trials = [
+        trial
+        for trial in sweep["trials"]
+        if trial["sound"] and parameter in trial["params"] and abs(trial["value"] or 0) < _LARGEST
+    ]
+    settings = [trial["params"][parameter] for trial in trials]
+    categories: tuple[str, ...] = ()
+    if all(type(setting) in (int, float) for setting in settings):
+        places = list(map(float, settings))
+    else:
+        categories = tuple(dict.fromkeys(map(number, settings)))
+        places = [categories.index(number(setting)) for setting in settings]
+    points = [[x, *[trial["value"] or 0] * 3, 1] for x, trial in zip(places, trials, strict=True)]
+    best = [point for point, trial in zip(points, trials, strict=True) if trial == sweep["best"]]
+    return Drawing(
+        [Curve(points, "blue", "●"), Curve(best, "bold green", "★")],
+        log_x=bool(places) and not categories and 0 < min(places) * _LOG_RATIO <= max(places),
+        categories=categories,
+    )

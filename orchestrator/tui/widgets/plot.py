@@ -1,0 +1,110 @@
+"""Puts a drawing on the plotting widget: thinned to the width, smoothed, and on the right scale."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from rich.markup import escape
+from textual_plot import HiResMode, NumericAxisFormatter, PlotWidget
+
+from orchestrator.protocol.curves import HIGH, LOW, MEAN, X, thinned
+from orchestrator.tui.text import line
+from orchestrator.tui.widgets.chart import Curve, Drawing
+
+
+def smoothed(values: Sequence[float], weight: float) -> list[float]:
+    """A moving average in which each earlier value counts `weight` times as much as the next."""
+    averages, total, mass = [], 0.0, 0.0
+    for value in values:
+        total, mass = total * weight + value, mass * weight + 1
+        averages.append(total / mass)
+    return averages
+
+
+def _scaled(values: Sequence[float], log: bool) -> list[float]:
+    return [math.log10(value) if value > 0 else math.nan for value in values] if log else list(values)
+
+
+def _short(value: float, digits: int) -> str:
+    scale, unit = next(((s, u) for s, u in ((1e6, "M"), (1e3, "k")) if s <= abs(value) < 1000 * s), (1, ""))
+    return f"{value / scale:.{digits}g}{unit}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
+
+
+class Axis(NumericAxisFormatter):
+    """Ticks that fit the room. On a log scale, positions are exponents."""
+
+    def __init__(self, room: int, log: bool, categories: Sequence[str] = ()) -> None:
+        self._room, self._log, self._categories = max(2, room), log, categories
+
+    def get_ticks(self, min_: float, max_: float, max_ticks: int = 8) -> list[float]:
+        if self._categories:
+            return list(map(float, range(len(self._categories))))
+        if self._log and max_ - min_ < 0.8:
+            ticks = [math.log10(tick) for tick in super().get_ticks(10**min_, 10**max_) if tick > 0]
+        elif self._log:
+            within = (1, 3) if max_ - min_ < self._room / 2 else (1,)
+            ticks = [e + math.log10(m) for e in range(math.floor(min_), math.ceil(max_) + 1) for m in within]
+        else:
+            ticks = super().get_ticks(min_, max_)
+        ticks = [tick for tick in ticks if min_ <= tick <= max_]
+        return ticks[:: math.ceil(len(ticks) / self._room) or 1]
+
+    def get_labels_for_ticks(self, ticks: Sequence[float]) -> list[str]:
+        if self._categories:
+            return [escape(line(name[:12]).plain.rstrip("\\")) for name in self._categories]
+        largest = max(map(abs, ticks), default=0)
+        values = [10**tick if self._log else tick if abs(tick) > largest * 1e-9 else 0 for tick in ticks]
+        digits = next((d for d in range(3, 7) if len({_short(v, d) for v in values}) == len(values)), 6)
+        return [_short(value, digits) for value in values]
+
+
+def _limits(values: list[float], margin: float) -> tuple[float, float]:
+    finite = [value for value in values if not math.isnan(value)] or [0.0]
+    low, high = min(finite), max(finite)
+    flat = high - low <= max(abs(high) * 1e-9, 1e-200)
+    room = max(abs(high) * 0.05, 1e-200) if flat and high else 1 if flat else (high - low) * margin
+    return low - room, high + room
+
+
+class Plot(PlotWidget, can_focus=False, inherit_bindings=False):
+    ALLOW_SELECT = False
+
+    def __init__(self) -> None:
+        super().__init__(allow_pan_and_zoom=False)
+        self._drawing = Drawing([])
+
+    def on_mount(self) -> None:
+        self.margin_top, self.margin_bottom, self.margin_left = 0, 1, 8
+
+    def on_resize(self) -> None:
+        self.draw(self._drawing)
+        self.refresh(layout=True)
+
+    def draw(self, drawing: Drawing) -> None:
+        self._drawing = drawing
+        self.clear()
+        self.set_x_formatter(Axis(self.size.width // 12, drawing.log_x, drawing.categories))
+        self.set_y_formatter(Axis(self.size.height // 2, drawing.log_y))
+        xs: list[float] = []
+        ys: list[float] = []
+        for curve in drawing.curves:
+            x, y = self._add(curve, drawing)
+            xs, ys = xs + x, ys + y
+        self.set_xlimits(*_limits(xs, 0.08 if any(curve.marker for curve in drawing.curves) else 0))
+        self.set_ylimits(*_limits(ys, 0.02))
+
+    def _add(self, curve: Curve, drawing: Drawing) -> tuple[list[float], list[float]]:
+        """Returns the places that it took."""
+        points = curve.points if curve.marker else thinned(curve.points, max(20, self.size.width))
+        x = _scaled([point[X] for point in points], drawing.log_x)
+        y = _scaled(smoothed([point[MEAN] for point in points], drawing.smoothing), drawing.log_y)
+        if curve.marker or len(points) == 1:
+            self.scatter(x, y, marker=curve.marker or "●", marker_style=curve.colour)
+            return x, y
+        extremes: list[float] = []
+        if len(drawing.curves) == 1:  # so that averaging hides no spike
+            extremes = _scaled([point[edge] for edge in (LOW, HIGH) for point in points], drawing.log_y)
+            self.scatter(x + x, extremes, marker_style=f"dim {curve.colour}", hires_mode=HiResMode.BRAILLE)
+        self.plot(x, y, line_style=curve.colour, hires_mode=HiResMode.BRAILLE)
+        return x, y + extremes
