@@ -9,8 +9,6 @@ import click
 from orchestrator.cli import common, diagnosis_report
 from orchestrator.cli.terminal import say, show, show_json
 
-_MARKS = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": "dim"}
-
 
 @click.command()
 @click.argument("run", required=False, shell_complete=common.complete_run)
@@ -61,14 +59,5 @@ def stacks(run: str, target: str | None, as_json: bool) -> None:
 def doctor(target: str | None, as_json: bool) -> None:
     """Check every layer, from SSH down to CUDA."""
     checkups = common.client().doctor(target)
-    if as_json:
-        show_json(checkups)
-    for checkup in [] if as_json else checkups:
-        show((checkup["target"], "bold"))
-        for check in checkup["checks"]:
-            show(
-                (f"  {check['status']:<8}", _MARKS[check["status"]]), f"{check['name']:<14}{check['detail']}"
-            )
-            if check["fix"]:
-                show(f"{'':<24}", (check["fix"], "bold"))
+    show_json(checkups) if as_json else diagnosis_report.show_checkups(checkups)
     raise click.exceptions.Exit(0 if all(checkup["ok"] for checkup in checkups) else 1)

@@ -1,4 +1,4 @@
-"""Diagnoses and raise sites, in words."""
+"""Diagnoses, sources and checkups, in words."""
 
 from __future__ import annotations
 
@@ -6,11 +6,12 @@ import sys
 import textwrap
 
 from orchestrator.cli.terminal import show, show_table
-from orchestrator.client.diagnoses import Diagnosis, Finding
-from orchestrator.client.sources import RaiseSite, SourceExcerpt, Statement
+from orchestrator.client.diagnoses import Checkup, Diagnosis, Finding
+from orchestrator.client.sources import RaiseSite, SourceExcerpt, SourceMatch, Statement
 
 _WIDTH = 100
 _SHOWN_STATE = 3
+_MARKS = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": "dim"}
 
 
 def _where(statement: Statement) -> str:
@@ -135,3 +136,28 @@ def show_diagnosis(diagnosis: Diagnosis) -> None:
     if diagnosis["advice"]:
         show("\n", ("What to do", "bold"))
         _paragraph(diagnosis["advice"])
+
+
+def show_matches(matches: list[SourceMatch], *, parted: bool = False) -> None:
+    lines: dict[tuple[str, int], tuple[str, str]] = {}
+    for match in matches:
+        for number, text in enumerate(
+            [*match["before"], match["text"], *match["after"]], match["line"] - len(match["before"])
+        ):
+            lines.setdefault((match["file"], number), ("-", text))
+        lines[match["file"], match["line"]] = (":", match["text"])
+    for index, ((file, number), (mark, text)) in enumerate(lines.items()):
+        if parted and index and (file, number - 1) not in lines:
+            show(("--", "dim"))
+        show((file, "magenta"), mark, (str(number), "green"), mark, text)
+
+
+def show_checkups(checkups: list[Checkup]) -> None:
+    for checkup in checkups:
+        show((checkup["target"], "bold"))
+        for check in checkup["checks"]:
+            show(
+                (f"  {check['status']:<8}", _MARKS[check["status"]]), f"{check['name']:<14}{check['detail']}"
+            )
+            if check["fix"]:
+                show(f"{'':<24}", (check["fix"], "bold"))

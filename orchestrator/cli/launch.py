@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import click
 
@@ -76,14 +76,23 @@ _run_options = common.options(
         help="Its output appears at inputs/NAME.",
     ),
     click.option("--metric-pattern", metavar="RE", help="Read metrics from the log by these named groups."),
-    common.reporting,
+    click.option(
+        "-t",
+        "--target",
+        multiple=True,
+        shell_complete=common.complete_target,
+        help="A target, a group to find room in, or A,B to span containers.",
+    ),
+    common.json_option,
+    common.inventory_option,
 )
 
 
 def _as_options(given: dict[str, Any]) -> RunOptions:
     given["env"] = common.assignments(given["env"], "-e", from_environment=True)
     given["inputs"] = common.assignments(given["inputs"], "--input")
-    return RunOptions(**given)  # type: ignore[typeddict-item]
+    given["target"] = ",".join(given["target"]) or None
+    return cast(RunOptions, given)
 
 
 def launch(start: Callable[[Client, Output | None], Run], detach: bool, as_json: bool) -> None:

@@ -38,17 +38,7 @@ def grep(pattern: str, as_json: bool, **query: Any) -> None:
     matches = common.client().src_grep(pattern, **query)
     if as_json:
         return show_json(matches)
-    lines: dict[tuple[str, int], tuple[str, str]] = {}
-    for match in matches:
-        for number, text in enumerate(
-            [*match["before"], match["text"], *match["after"]], match["line"] - len(match["before"])
-        ):
-            lines.setdefault((match["file"], number), ("-", text))
-        lines[match["file"], match["line"]] = (":", match["text"])
-    for index, ((file, number), (mark, text)) in enumerate(lines.items()):
-        if query["context"] and index and (file, number - 1) not in lines:
-            show(("--", "dim"))
-        show((file, "magenta"), mark, (str(number), "green"), mark, text)
+    diagnosis_report.show_matches(matches, parted=bool(query["context"]))
     if not matches:
         say(f"Nothing in {query['package']} matches.")
         raise click.exceptions.Exit(1)

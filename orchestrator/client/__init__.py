@@ -14,16 +14,6 @@ from orchestrator.client.watching import Watching
 
 
 class Client(
-    Playbooks,
-    Watching,
-    Repeats,
-    Environments,
-    Transfers,
-    Cleanup,
-    Setup,
-    Diagnoses,
-    Fleet,
-    Sessions,
-    Sources,
+    Playbooks, Watching, Environments, Sessions, Repeats, Diagnoses, Cleanup, Transfers, Setup, Fleet, Sources
 ):
     """Every command, as a method. Results are plain dicts with the keys of the command's `--json`."""

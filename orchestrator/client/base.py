@@ -65,6 +65,7 @@ class Base:
         self.home = state_home()
         os.makedirs(self.home, 0o700, exist_ok=True)
         self.inventory_path = inventories.find(None if inventory is None else os.fspath(inventory), self.cwd)
+        self._homes: dict[str, str] = {}  # the nodes of runs seen while watching
         self._who = Who(owner=self.owner, project=self.project)
 
     @functools.cached_property
@@ -156,9 +157,10 @@ class Base:
         """What a reference means, and the nodes that have it. Only a sweep can be on several."""
         reference = wanted if isinstance(wanted, str) else wanted["id"]
         nodes = self.nodes(target)
-        if "run" in kinds and (
-            known := next((node for node in nodes if self._cache(node).get(reference)), None)
-        ):
+        homes = (
+            node for node in nodes if self._homes.get(reference) == node or self._cache(node).get(reference)
+        )
+        if "run" in kinds and (known := next(homes, None)):
             return [known], Match(id=reference, kind="run", rank=0, created=0)
         found: list[tuple[str, Match]] = []
         failures = []
@@ -194,3 +196,11 @@ class Base:
             if run := cache.get(references.choose(cache.find(reference, self._who), reference)["id"]):
                 return run
         raise error
+
+    def _show_run(self, node: str, run_id: str) -> Run:
+        try:
+            return self._cache(node).put(self._ask_node(node, "runs.show", run=run_id, who=self._who).result)
+        except Unreachable as error:
+            found = self._last_seen(node, run_id, error)
+            self.reporter.notice(f"{error.message} This is the run as last seen.")
+            return found

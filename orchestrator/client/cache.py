@@ -52,8 +52,8 @@ class RunCache:
     def get(self, run_id: str) -> Run | None:
         path = f"{self._folder}/{run_id}"
         run: Run | None = (
-            run_id.isalnum() and (read_json(f"{path}.done") or read_json(f"{path}.live")) or None
-        )  # noqa: RUF021
+            (read_json(f"{path}.done") or read_json(f"{path}.live")) if run_id.isalnum() else None
+        )
         return {**run, "stale": True} if run else None
 
     def runs(self) -> list[Run]:

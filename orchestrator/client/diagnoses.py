@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Callable
 from typing import Any, BinaryIO, TypedDict
 
 from orchestrator.client.base import Base, RunLike
@@ -11,6 +12,7 @@ from orchestrator.client.sources import RaiseSite, SourceExcerpt, Statement
 from orchestrator.config.inventory import Target
 from orchestrator.protocol.checks import Check
 from orchestrator.protocol.errors import OrchestratorError, UsageError
+from orchestrator.protocol.frames import Reply
 from orchestrator.protocol.parallel import all_of
 from orchestrator.protocol.shapes import conform
 from orchestrator.protocol.views import Run
@@ -87,15 +89,31 @@ class Diagnoses(Base):
         """The root cause of a run's failure or hang, down to the line that raised it."""
         node, reference = self._locate(run, target)
         found: Run = self._ask_node(node, "runs.show", run=reference, who=self._who).result
-        inspection, earlier = all_of(
-            lambda ask: ask().result,
-            [
-                lambda: self._ask_about(node, found["id"], "diagnosis.inspect", ambient=self._ambient(node)),
-                lambda: self._ask_node(node, "runs.previous", run=found["id"]),
-            ],
+        if not found["gang"]:
+            return self._diagnose(node, found)
+        from orchestrator.client import gangs
+
+        nodes = {run_id: node for node, run_id in gangs.members(self, found)}
+        runs = gangs.first_to_fail([self._show_run(node, run_id) for run_id, node in nodes.items()])
+        reports = all_of(
+            lambda run: self._diagnose(nodes[run["id"]], run), [run for run in runs if run["started"]] or runs
         )
+        # A member that only lost its peer blames the collective, or has nothing to say.
+        first = min(
+            reports, key=lambda report: {"nccl-failure": 1, "unknown": 2, "none": 3}.get(report["kind"], 0)
+        )
+        culprit = next(run for run in runs if run["id"] == first["run"])
+        first["facts"] = {"member": f"{culprit['rank']}, on {culprit['target']}", **first["facts"]}
+        return first
+
+    def _diagnose(self, node: str, found: Run) -> Diagnosis:
+        questions: list[Callable[[], Reply]] = [
+            lambda: self._ask_about(node, found["id"], "diagnosis.inspect", ambient=self._ambient(node)),
+            lambda: self._ask_node(node, "runs.previous", run=found["id"]),
+        ]
+        inspection, earlier = all_of(lambda ask: ask().result, questions)
         diagnosis: Diagnosis = {**conform(inspection, _Inspection), "run": found["id"], "previous": None}
-        if earlier and diagnosis["fingerprint"]:
+        if earlier and diagnosis["fingerprint"] and not found["gang"]:
             diagnosis["previous"] = Previous(
                 run=earlier["id"],
                 same_failure=self._fingerprint(node, earlier) == diagnosis["fingerprint"],

@@ -70,20 +70,40 @@ class Logs(Base):
         grep: str | None = None,
         target: str | None = None,
     ) -> Iterator[bytes]:
-        """A run's output, exactly as it was written. With `grep`, `tail` counts the lines that match."""
+        """A run's output, exactly as it was written. With `grep`, `tail` counts the lines that match.
+
+        The lines of a job that spans containers are labelled by member, unless `target` picks one.
+        """
         if tail is not None and tail < 0:
             raise UsageError("The number of lines cannot be negative.")
         if grep is not None:
             run_options.regex(grep)
         node, reference = self._locate(run, target)
+        found, chunks = self._log_of(node, reference, follow, tail, grep)
+        if not (found and found["gang"]):
+            return chunks
+        from orchestrator.client import gangs
+
+        members = gangs.members(self, found)
+        for member in members if target else ():
+            if (
+                self._ask_node(member[0], "runs.show", run=member[1], who=self._who).result["target"]
+                == target
+            ):
+                return self._log_of(*member, follow, tail, grep)[1]
+        return gangs.logs(self, members, lambda *member: self._log_of(*member, follow, tail, grep)[1], follow)
+
+    def _log_of(
+        self, node: str, reference: str, follow: bool, tail: int | None, grep: str | None
+    ) -> tuple[Run | None, Iterator[bytes]]:
         query = {"offset": 0, "size": CHUNK_BYTES, "tail": None if grep else tail, "grep": grep}
         try:
             first = chunk_of(self._ask_node(node, "runs.read", run=reference, who=self._who, **query))
         except Unreachable as error:
-            return iter([self._kept_ending(node, reference, error, tail, grep)])
+            return None, iter([self._kept_ending(node, reference, error, tail, grep)])
         if first.run["state"] == "queued" and not follow:
             self.reporter.notice(f"Run {first.run['id']} has no output yet: {first.run['queue_reason']}.")
-        return self._lines(node, first, follow, tail if grep else None, grep)
+        return first.run, self._lines(node, first, follow, tail if grep else None, grep)
 
     def _lines(
         self, node: str, first: LogChunk, follow: bool, last: int | None, grep: str | None
@@ -146,7 +166,7 @@ class Logs(Base):
         while not (
             (chunk.final or not follow) and (not size or chunk.end >= (chunk.total if follow else goal))
         ):
-            query = {
+            query: dict[str, Any] = {
                 "run": chunk.run["id"],
                 "who": self._who,
                 "reason": chunk.run["queue_reason"],

@@ -1,5 +1,116 @@
+"""`play` and `schedule`. The work is in `plans`, which loads only when it is used."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from orchestrator.client.runs import Output
+from orchestrator.client.sweep_reports import Playbook
 from orchestrator.client.sweeps import Sweeps
+from orchestrator.protocol import references
+from orchestrator.protocol.errors import NotFound, OrchestratorError
+from orchestrator.protocol.references import Match
+
+if TYPE_CHECKING:
+    from orchestrator.client.plans import PlanRun
+
+PlaybookSource = str | os.PathLike[str] | Mapping[str, Any]
+
+
+class ScheduleReport(TypedDict):
+    id: str
+    name: str | None
+    owner: str
+    project: str
+    created: float
+    node: str
+    targets: list[str]
+    cron: str
+    snapshot: str
+    next: str  # ISO 8601, in the node's time zone
+    zone: str
+    last: str | None  # the playbook of its latest firing
+    last_note: str | None
 
 
 class Playbooks(Sweeps):
-    pass
+    def _plan(
+        self, playbook: PlaybookSource, overrides: Mapping[str, object] | None, target: str | None
+    ) -> PlanRun:
+        from orchestrator.client.plans import PlanRun
+
+        return PlanRun(self, playbook, {key: str(value) for key, value in (overrides or {}).items()}, target)  # type: ignore[arg-type]
+
+    def play(
+        self,
+        playbook: PlaybookSource,
+        *,
+        detach: bool = False,
+        dry_run: bool = False,
+        overrides: Mapping[str, object] | None = None,
+        target: str | None = None,
+        follow: Output | None = None,
+        on_step: Callable[[str, Any], object] = lambda verb, result: None,
+    ) -> Playbook:
+        """Checks a playbook (a file, or its content as a dict), deploys once, and submits every queued step at once.
+
+        Unless told to `detach`, it then waits for each step in turn: `follow` gets the runs' output, and
+        `on_step` each step's verb and result.
+        """
+        plan = self._plan(playbook, overrides, target)
+        if detach:
+            plan.refuse_laptop_steps("with --detach")
+        if dry_run:
+            return plan.preview()
+        return plan.detached() if detach else plan.attended(follow, on_step)
+
+    def schedule_add(
+        self,
+        playbook: PlaybookSource,
+        cron: str,
+        *,
+        overrides: Mapping[str, object] | None = None,
+        target: str | None = None,
+    ) -> ScheduleReport:
+        """Pins the playbook and today's code on the node, whose own cron then submits them, in its time zone."""
+        from orchestrator.protocol.cron import parse
+
+        return self._plan(playbook, overrides, target).schedule(parse(cron).text)
+
+    def schedule_ls(self, *, target: str | None = None) -> list[ScheduleReport]:
+        """Everyone's schedules."""
+        reports: list[ScheduleReport] = []
+        for node, reply in self._across(
+            self.nodes(target), lambda node: self._ask_node(node, "schedules.every")
+        ):
+            if isinstance(reply, OrchestratorError):
+                self.reporter.notice(f"{reply.message} Its schedules are not listed.")
+            else:
+                reports += [{**report, "node": node} for report in reply.result]  # type: ignore[typeddict-item]
+        return reports
+
+    def schedule_rm(
+        self, schedule: str, *, any_owner: bool = False, target: str | None = None
+    ) -> ScheduleReport:
+        """Removes a schedule, its timer and its secrets. Runs that it has started go on."""
+        reports = {report["id"]: report for report in self.schedule_ls(target=target)}
+        matches = []
+        for report in reports.values():
+            named = (report["name"], report["owner"], report["project"]) == (
+                schedule,
+                self.owner,
+                self.project,
+            )
+            if named or (schedule and report["id"].startswith(schedule)):
+                matches.append(
+                    Match(id=report["id"], kind="playbook", rank=1 if named else 2, created=report["created"])
+                )
+        if not matches:
+            raise NotFound(f"There is no schedule {schedule!r}.", "`orchestrator schedule ls` lists them.")
+        found = reports[references.choose(matches, schedule)["id"]]
+        self._ask_node(
+            found["node"], "schedules.remove", schedule=found["id"], who=self._who, any_owner=any_owner
+        )
+        return found

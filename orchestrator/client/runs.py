@@ -45,9 +45,9 @@ class Runs(Submissions, Logs):
             if isinstance(settings, Mapping)
             else list(settings)
         )
-        target = inventories.select(self.inventory, options.get("target"))[0]
+        target = inventories.select(self.inventory, (options.get("target") or "").partition(",")[0])[0]
         target = {**target, "place": self._place(target, options)}
-        command = trainer_command(config and self._in_project(os.fspath(config)), words, target)
+        command = trainer_command(self._in_project(os.fspath(config)) if config else None, words, target)
         return self._launch(command, options, follow, trainer=True)
 
     def _in_project(self, path: str) -> str:
@@ -59,6 +59,14 @@ class Runs(Submissions, Logs):
         self, command: Sequence[str], options: RunOptions, follow: Output | None, *, trainer: bool
     ) -> Run:
         record = self._draft(command, options)
+        if "," in (options.get("target") or ""):
+            from orchestrator.client import gangs
+
+            members = gangs.launch(self, record, options, trainer)
+            if follow:
+                self.reporter.notice(f"Run {record['id']} on {options['target']}.")
+                return gangs.see_out(self, members, follow)
+            return gangs.whole([self._show_run(*member) for member in members])
         targets = self._roomiest_node(self._resolve(record, options, self._targets(options.get("target"))))
         record["places"] = [self._place(target, options) for target in targets]
         submission = Submission(steps=[Step(record=record, search=None)], playbook=None)
@@ -155,14 +163,6 @@ class Runs(Submissions, Logs):
             runs += page["runs"]
             after = page["next"]
         return runs
-
-    def _show_run(self, node: str, run_id: str) -> Run:
-        try:
-            return self._cache(node).put(self._ask_node(node, "runs.show", run=run_id, who=self._who).result)
-        except Unreachable as error:
-            found = self._last_seen(node, run_id, error)
-            self.reporter.notice(f"{error.message} This is the run as last seen.")
-            return found
 
     def _wait_run(self, node: str, run_id: str, output: Output | None = None) -> Run:
         try:

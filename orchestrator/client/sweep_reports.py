@@ -52,9 +52,10 @@ class Sweep(TypedDict):
 
 class StepReport(TypedDict):
     verb: str
-    id: str
+    id: str | None  # of its run or sweep
     name: str | None
     state: State
+    detail: str
 
 
 class Playbook(TypedDict):

@@ -30,7 +30,7 @@ class Sweeps(Runs):
     def _show_playbook(self, nodes: list[str], playbook_id: str) -> Playbook:
         playbook: Playbook = self._parts(nodes[:1], "batches.playbook", playbook_id)[0]
         for step in playbook["steps"]:
-            if step["verb"] == "sweep":  # the only kind of step that can span nodes
+            if step["verb"] == "sweep" and step["id"]:  # the only kind of step that can span nodes
                 step["state"] = self.sweep_show(step["id"])["state"]
         playbook["state"] = verdicts.overall(step["state"] for step in playbook["steps"])
         return playbook
@@ -70,8 +70,15 @@ class Sweeps(Runs):
                     found.setdefault(part["id"], []).append(part)
         return sorted(map(merge, found.values()), key=lambda sweep: -sweep["created"])[:limit]
 
-    def sweep_show(self, sweep: str | Sweep = "last", *, target: str | None = None) -> Sweep:
-        """The trials, the best of them, the failures grouped by fingerprint, and the GPU-hours used."""
+    def sweep_show(
+        self, sweep: str | Sweep = "last", *, target: str | None = None, nodes: list[str] | None = None
+    ) -> Sweep:
+        """The trials, the best of them, the failures grouped by fingerprint, and the GPU-hours used.
+
+        A caller that knows a sweep's `nodes` saves asking the others.
+        """
+        if nodes and not isinstance(sweep, str):
+            return self._show_sweep(nodes, sweep["id"])
         nodes, match = self._find(sweep, ["sweep"], target)
         return self._show_sweep(nodes, match["id"])
 

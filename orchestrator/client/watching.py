@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, overload
 
 from orchestrator.client.sweep_reports import Playbook, Sweep
 from orchestrator.client.sweeps import Sweeps
 from orchestrator.protocol.errors import UsageError
+from orchestrator.protocol.parallel import all_of
 from orchestrator.protocol.records import GRACE_SECONDS
 from orchestrator.protocol.references import ANYTHING
 from orchestrator.protocol.views import Run
@@ -18,6 +19,7 @@ _WATCH_SECONDS = 20.0
 class Update(NamedTuple):
     runs: list[Run]
     gone: list[str]
+    listed: bool = False  # every run of the node has now been given
 
 
 class Watching(Sweeps):
@@ -36,7 +38,7 @@ class Watching(Sweeps):
             return self._show_sweep(nodes, match["id"])
         if match["kind"] == "playbook":
             return self._show_playbook(nodes, match["id"])
-        return self._show_run(nodes[0], match["id"])
+        return self._whole(self._show_run, nodes[0], match["id"])
 
     @overload
     def wait(self, what: Run, *, target: str | None = None) -> Run: ...
@@ -53,7 +55,7 @@ class Watching(Sweeps):
             return self._wait_batch(match["id"], self._show_sweep)
         if match["kind"] == "playbook":
             return self._wait_batch(match["id"], self._show_playbook)
-        return self._wait_run(nodes[0], match["id"])
+        return self._whole(self._wait_run, nodes[0], match["id"])
 
     def stop(
         self,
@@ -74,16 +76,35 @@ class Watching(Sweeps):
             return self._stop_batch(nodes, match["id"], grace, any_owner, self._show_sweep)
         if match["kind"] == "playbook":
             return self._stop_batch(nodes, match["id"], grace, any_owner, self._show_playbook)
-        return self._stop_run(nodes[0], match["id"], grace, any_owner)
+        known = self._cache(nodes[0]).get(match["id"]) or self._show_run(nodes[0], match["id"])
+        return self._whole(
+            lambda *member: self._stop_run(*member, grace, any_owner), nodes[0], match["id"], known
+        )
+
+    def _whole(
+        self, verb: Callable[[str, str], Run], node: str, run_id: str, known: Run | None = None
+    ) -> Run:
+        """Does it to a run, or to every member of a job that spans containers."""
+        run = known if known and known["gang"] else verb(node, run_id)
+        if not run["gang"]:
+            return run
+        from orchestrator.client import gangs
+
+        return gangs.whole(all_of(lambda member: verb(*member), gangs.members(self, run)))
 
     def watch(self, node: str) -> Iterator[Update]:
         """One node's runs: the latest, then all, then each change as it happens. Raises when the node is lost."""
+        for update in self._updates(node):
+            self._homes.update((run["id"], node) for run in update.runs)
+            yield update
+
+    def _updates(self, node: str) -> Iterator[Update]:
         yield Update(self._current_runs(node), [])
         after, cursor = "", None
         while after is not None:
             page = self._ask_node(node, "listing.page", after=after).result
             after, cursor = page["next"], page["cursor"] if cursor is None else cursor
-            yield Update(page["runs"], [])
+            yield Update(page["runs"], [], listed=after is None)
         while True:
             news = self._ask_node(node, "listing.changes", cursor=cursor, wait=_WATCH_SECONDS).result
             cursor = news["cursor"]

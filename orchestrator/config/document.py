@@ -33,6 +33,10 @@ def canonical(key: str) -> str:
     return key.strip().lower().lstrip("-").replace("-", "_").replace(" ", "_")
 
 
+class PlacedError(UsageError):
+    """A complaint that already names its file and line."""
+
+
 class Item:
     """One value of a document, with its place in it."""
 
@@ -49,7 +53,7 @@ class Item:
 
     def error(self, problem: str, hint: str = "") -> UsageError:
         mark = self.node.start_mark
-        return UsageError(f"{self._file}:{mark.line + 1}: {problem}" if mark else f"--set: {problem}", hint)
+        return PlacedError(f"{self._file}:{mark.line + 1}: {problem}" if mark else f"--set: {problem}", hint)
 
     @property
     def is_null(self) -> bool:

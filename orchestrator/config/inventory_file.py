@@ -107,11 +107,8 @@ def _webhook(item: Item) -> Webhook:
     if not re.fullmatch(r"https?://[^\s/\[\]]+(/\S*)?|https?://\[[\da-f:]+\]\S*", url, re.IGNORECASE):
         raise fields.get("url", item).error("`notify` needs a `url` that starts with https:// or http://.")
     host = urllib.parse.urlsplit(url).hostname or ""
-    style = (
-        fields["format"].choice(_FORMATS)
-        if "format" in fields
-        else next((f for f in _FORMATS if f in host), "json")
-    )
+    guessed = [style for style in _FORMATS if style in host or style == "json"]
+    style = fields["format"].choice(_FORMATS) if "format" in fields else guessed[0]
     events: list[Event] = ["failed", "alert", "sweep-finished"]
     if "events" in fields:
         events = [event.choice(get_args(Event)) for event in fields["events"].words()]

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import cast
 
 from orchestrator.config import run_options
-from orchestrator.config.document import Item
+from orchestrator.config.document import Item, PlacedError
 from orchestrator.config.run_options import RunOptions
 from orchestrator.protocol.errors import UsageError
 from orchestrator.protocol.records import GpuRequest
-
-KEYS = (
-    *("target", "gpus", "name", "replace", "env", "secret", "secrets", "venv", "timeout", "retries"),
-    *("stall_after", "stop_on", "after", "input", "inputs", "metric_pattern"),
-)
 
 
 @contextlib.contextmanager
@@ -22,12 +18,10 @@ def at(item: Item) -> Iterator[None]:
     """Gives a check's complaint the item's line."""
     try:
         yield
+    except PlacedError:
+        raise
     except UsageError as error:
-        raise (
-            error
-            if error.message.startswith(item.error("").message.partition(":")[0])
-            else item.error(error.message, error.hint)
-        ) from None
+        raise item.error(error.message, error.hint) from None
 
 
 def gpus(item: Item) -> GpuRequest:
@@ -53,34 +47,39 @@ def environment(item: Item) -> dict[str, str]:
         return {run_options.variable(name): value for name, value in assignments(item).items()}
 
 
+def _inputs(item: Item) -> dict[str, str]:
+    inputs = assignments(item)
+    for label, value in inputs.items():
+        run_options.input_(label, value)
+    return inputs
+
+
+_READERS: dict[str, Callable[[Item], object]] = {
+    "target": Item.word,
+    "gpus": gpus,
+    "name": lambda item: run_options.name(item.word()),
+    "replace": Item.flag,
+    "env": environment,
+    "secrets": lambda item: [run_options.variable(word.word()) for word in item.words()],
+    "venv": Item.word,
+    "timeout": Item.duration,
+    "retries": lambda item: item.integer(0, run_options.MAX_RETRIES),
+    "stall_after": Item.duration,
+    "stop_on": lambda item: run_options.alerts([word.text() for word in item.words()]),
+    "after": lambda item: [word.word() for word in item.words()],
+    "inputs": _inputs,
+    "metric_pattern": lambda item: run_options.metric_pattern(item.text()),
+}
+_AS_ON_THE_COMMAND_LINE = {"secret": "secrets", "input": "inputs"}
+KEYS = (*_READERS, *_AS_ON_THE_COMMAND_LINE)
+
+
 def read(fields: dict[str, Item]) -> RunOptions:
-    options = RunOptions()
-    for key, item in fields.items():
-        with at(item):
-            if key in ("target", "venv"):
-                options[key] = item.word()
-            elif key in ("timeout", "stall_after"):
-                options[key] = item.duration()
-            elif key == "gpus":
-                options[key] = gpus(item)
-            elif key == "name":
-                options[key] = run_options.name(item.word())
-            elif key == "replace":
-                options[key] = item.flag()
-            elif key == "env":
-                options[key] = environment(item)
-            elif key == "retries":
-                options[key] = item.integer(0, run_options.MAX_RETRIES)
-            elif key == "stop_on":
-                options[key] = run_options.alerts([word.text() for word in item.words()])
-            elif key == "after":
-                options[key] = [word.word() for word in item.words()]
-            elif key == "metric_pattern":
-                options[key] = run_options.metric_pattern(item.text())
-            elif key in ("secret", "secrets"):
-                options["secrets"] = [run_options.variable(word.word()) for word in item.words()]
-            elif key in ("input", "inputs"):
-                options["inputs"] = assignments(item)
-                for label, value in options["inputs"].items():
-                    run_options.input_(label, value)
-    return options
+    options: dict[str, object] = {}
+    for key in fields.keys() & KEYS:
+        option = _AS_ON_THE_COMMAND_LINE.get(key, key)
+        with at(fields[key]):
+            if option in options:
+                raise UsageError(f"`{option}` is given twice, in singular and plural.", "Keep one.")
+            options[option] = _READERS[option](fields[key])
+    return cast(RunOptions, options)

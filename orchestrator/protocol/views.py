@@ -59,6 +59,7 @@ class Run(TypedDict):
     value: float | None  # a trial's result
     gang: str | None
     rank: int | None
+    members: int | None
 
 
 def masked(name: str, value: str) -> str:
@@ -118,6 +119,7 @@ def view(record: Record, *, stale: bool = False) -> Run:
         value=record["value"],
         gang=gang["id"] if gang else None,
         rank=gang["rank"] if gang else None,
+        members=gang["size"] if gang else None,
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 
 from orchestrator.agent.node import history, lifecycle, scheduler, scouting, sweeps
 from orchestrator.agent.node.node import Node
@@ -13,6 +14,7 @@ from orchestrator.protocol.records import GRACE_SECONDS, Place, Record, Survey, 
 from orchestrator.protocol.units import counted
 
 MAX_WAITING_RUNS = 5000
+_HOLD_SECONDS = 120.0
 
 
 def _resolved(place: Place, survey: Survey | OrchestratorError) -> Place:
@@ -91,6 +93,8 @@ def enter(node: Node, submission: Submission, private: Private | None) -> None:
             if step["search"]:
                 sweeps.begin(node, record, step["search"])
                 continue
+            if record["held_until"]:
+                record["held_until"] = time.time() + _HOLD_SECONDS
             history.add(state, record, "run")
             state.runs.save(record)
             for old in record["replaces"]:

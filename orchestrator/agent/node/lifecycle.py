@@ -127,9 +127,9 @@ def launch(node: Node, record: Record) -> Record:
     with node.state.lock():
         record = node.state.runs.get(record["id"])
         private = node.secrets.fetch(record["private"])
-    if not is_due(record) or not record["placement"]:
+    job, placement = record["job"], record["placement"]
+    if not is_due(record) or not placement:
         return record
-    job = record["job"]
     if missing := [name for name in job["secrets"] if name not in private["secrets"]]:
         record = observe(node, record)
         if is_due(record):
@@ -141,7 +141,7 @@ def launch(node: Node, record: Record) -> Record:
         project=record["project"],
         job=job,
         place=place_of(record),
-        placement=record["placement"],
+        placement=placement,
     )
     secrets = {name: private["secrets"][name] for name in job["secrets"]}
     try:

@@ -86,7 +86,7 @@ def _select(root: str, home: str, listing: Listing, rules: Rules, memory: Memory
         memory.rules, memory.excluded, memory.folders = rules.text, set(), {}
     earlier = _stat_all(root, (path for folder in memory.folders.values() for path in folder[0]), {})
     selected: Stats = {}
-    excluded = set()
+    excluded: set[str] = set()
     pending = [("", listing)]
     for prefix, lister in pending:
         paths = [prefix + path for path in lister.paths()] if prefix else lister.paths()

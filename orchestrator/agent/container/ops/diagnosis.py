@@ -82,7 +82,12 @@ def inspect(agent: ContainerAgent, place: Place, run: str, ambient: dict[str, st
     folder = agent.folder(place, run)
     status = _status(folder)
     finding = autopsy.examine(folder, status, _search_path(place, ambient))
-    report = {**dataclasses.asdict(finding), "raise_site": None, "passed_on_by": None, "compiled": []}
+    report: dict[str, Any] = {
+        **dataclasses.asdict(finding),
+        "raise_site": None,
+        "passed_on_by": None,
+        "compiled": [],
+    }
     packages = read_json(folder.packages_file)
     with contextlib.suppress(OrchestratorError):  # the environment may be gone; the finding stands
         sources = agent.sources(place, ambient)

@@ -17,6 +17,7 @@ except ImportError:
     sys.exit("Optuna is not installed in the target's environment. Install it: pip install optuna")
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 _STATES = {
@@ -52,7 +53,7 @@ def frozen(trial: dict[str, Any], space: dict[str, BaseDistribution]) -> FrozenT
     )
 
 
-def share(question: dict[str, Any], direction: str, ours: list[FrozenTrial]) -> list[FrozenTrial]:
+def share(question: dict[str, Any], direction: StudyDirection, ours: list[FrozenTrial]) -> list[FrozenTrial]:
     """Adds our finished trials to the storage, and returns the other nodes'."""
     study = optuna.create_study(
         study_name=question["study"], storage=question["storage"], direction=direction, load_if_exists=True
@@ -65,7 +66,7 @@ def share(question: dict[str, Any], direction: str, ours: list[FrozenTrial]) -> 
 
 
 def advise(question: dict[str, Any]) -> dict[str, Any]:
-    direction = "maximize" if question["maximize"] else "minimize"
+    direction = StudyDirection.MAXIMIZE if question["maximize"] else StudyDirection.MINIMIZE
     space = {name: distribution(choices) for name, choices in question["space"].items()}
     trials = [frozen(trial, space) for trial in question["trials"]]
     trials += share(question, direction, trials) if question["storage"] else []

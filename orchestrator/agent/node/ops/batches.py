@@ -24,7 +24,7 @@ _MAX_CURVES = 300
 
 
 def _identity(batch: Batch) -> dict[str, Any]:
-    return {key: batch[key] for key in ("id", "name", "owner", "project", "created")}  # type: ignore[literal-required]
+    return {key: batch[key] for key in ("id", "name", "owner", "project", "created")}
 
 
 def _trial(
@@ -89,8 +89,11 @@ def sweep(node: Node, batch: str) -> dict[str, Any]:
     for number, again in trials.to_create(node.state, found):
         if again and not found["outcome"]:
             records.pop(number, None)  # it is about to run again
-    planned = itertools.zip_longest(search["numbers"], search["params"], fillvalue={})
-    reports = [_trial(node, found, number, params, records.get(number)) for number, params in planned]  # type: ignore[arg-type]
+    planned = dict(zip(search["numbers"], search["params"]))
+    reports = [
+        _trial(node, found, number, planned.get(number, {}), records.get(number))
+        for number in search["numbers"]
+    ]
     return {**_summary(node, found), "trials": reports, "size": search["size"]}
 
 
@@ -111,13 +114,20 @@ def curves(node: Node, batch: str) -> dict[str, Any]:
 @operation
 def playbook(node: Node, batch: str) -> dict[str, Any]:
     node.revive()
-    found, steps = node.state.batches.get(batch), []
+    found = node.state.batches.get(batch)
+    steps: list[dict[str, Any]] = []
     for step_id in found["steps"]:
         record, inner = node.state.runs.find(step_id), node.state.batches.find(step_id)
         verb = "sweep" if inner else "train" if record and record["job"]["trainer"] else "run"
         name = inner["name"] if inner else record and record["name"]
         steps.append(
-            {"verb": verb, "id": step_id, "name": name, "state": sweeps.state_of_step(node, step_id)}
+            {
+                "verb": verb,
+                "id": step_id,
+                "name": name,
+                "state": sweeps.state_of_step(node, step_id),
+                "detail": "",
+            }
         )
     return {**_identity(found), "steps": steps, "state": verdicts.overall(step["state"] for step in steps)}
 

@@ -1,0 +1,144 @@
+"""`play` and `schedule`."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from typing import Any
+
+import click
+
+from orchestrator.cli import common, diagnosis_report, run_report, sweep_report
+from orchestrator.cli.launch import conclude, detach_option
+from orchestrator.cli.terminal import LogWriter, say, show, show_json, show_table
+from orchestrator.client import Client
+
+_set_option = click.option(
+    "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="A variable, `target`, or STEP.key."
+)
+
+
+def _present_step(client: Client, verb: str, result: Any, explained_later: bool) -> None:
+    if verb in ("run", "train"):
+        say(run_report.ending(result)) if explained_later else conclude(client, result)
+    elif verb == "sweep":
+        sweep_report.show_sweep(result)
+    elif verb == "diagnose":
+        diagnosis_report.show_diagnosis(result)
+    elif verb == "doctor":
+        diagnosis_report.show_checkups(result)
+    elif verb == "src_locate" and result:
+        diagnosis_report.show_site(result[0])
+    elif verb == "src_grep":
+        diagnosis_report.show_matches(result)
+    elif verb == "metrics" and result:
+        show(" ".join(f"{name}={run_report.number(value)}" for name, value in result[-1].items()))
+
+
+@click.command()
+@click.argument("playbook", type=click.Path(dir_okay=False))
+@detach_option
+@click.option("--dry-run", is_flag=True, help="Check the playbook and list its steps.")
+@_set_option
+@common.reporting
+def play(
+    playbook: str, detach: bool, dry_run: bool, overrides: tuple[str, ...], target: str | None, as_json: bool
+) -> None:
+    """Run a playbook's steps, each after the one before.
+
+    Its run, train and sweep steps are all submitted at once, so the laptop may leave.
+
+    \b
+      orchestrator play playbooks/nightly-sweep.yaml --detach
+      orchestrator play sweep.yaml --set target=gpu-b --set lr.max_parallel=2
+    """
+    client = common.client()
+    given: dict[str, Any] = {
+        "detach": detach,
+        "overrides": common.assignments(overrides, "--set"),
+        "target": target,
+    }
+    done = Client(client.inventory_path).play(playbook, dry_run=True, **given)
+    explained_later = any(step["verb"] == "diagnose" for step in done["steps"])
+    if not dry_run:
+        with (
+            contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout),
+            contextlib.closing(LogWriter()) as writer,
+        ):
+
+            def on_step(verb: str, result: Any) -> None:
+                writer.close()
+                _present_step(client, verb, result, explained_later)
+
+            done = client.play(playbook, follow=writer, on_step=on_step, **given)
+    if as_json:
+        show_json(done)
+    elif detach and not dry_run:
+        say(f"Playbook {done['id']} is with the node. To see how it goes: orchestrator show {done['id']}")
+        show(done["id"])
+    else:
+        sweep_report.show_playbook(done, to=sys.stdout if dry_run else sys.stderr)
+    raise click.exceptions.Exit(int(done["state"] not in ("succeeded", "queued", "running")))
+
+
+@click.group()
+def schedule() -> None:
+    """Have the node play a playbook on a timer."""
+
+
+@schedule.command()
+@click.argument("playbook", type=click.Path(dir_okay=False))
+@click.option("--cron", required=True, metavar="EXPR", help="When, in the node's time zone.")
+@_set_option
+@common.reporting
+def add(playbook: str, cron: str, overrides: tuple[str, ...], target: str | None, as_json: bool) -> None:
+    """Pin a playbook and today's code to the node's cron.
+
+    \b
+      orchestrator schedule add nightly.yaml --cron '0 22 * * mon-fri'
+    """
+    added = common.client().schedule_add(
+        playbook, cron, overrides=common.assignments(overrides, "--set"), target=target
+    )
+    if as_json:
+        return show_json(added)
+    return show(
+        f"Schedule {added['id']} on {added['node']} runs snapshot {added['snapshot'][:12]}; later edits do not reach it.\n"
+        f"Next firing: {added['next'].replace('T', ' ')} ({added['zone']})."
+    )
+
+
+@schedule.command()
+@common.reporting
+def ls(target: str | None, as_json: bool) -> None:
+    """List schedules, and how each last fired."""
+    found = common.client().schedule_ls(target=target)
+    if as_json:
+        show_json(found)
+    elif found:
+        rows = [
+            [
+                s["id"],
+                s["name"] or "",
+                s["owner"],
+                s["node"],
+                s["cron"],
+                f"{s['next']} {s['zone']}",
+                s["snapshot"][:12],
+                s["last_note"] or "",
+            ]
+            for s in found
+        ]
+        show_table(["ID", "NAME", "OWNER", "NODE", "CRON", "NEXT", "SNAPSHOT", "LAST"], rows)
+    else:
+        say("No schedules. Add one: orchestrator schedule add PLAYBOOK --cron '0 22 * * *'")
+
+
+@schedule.command()
+@click.argument("name", metavar="SCHEDULE")
+@common.any_owner_option
+@common.reporting
+def rm(name: str, any_owner: bool, target: str | None, as_json: bool) -> None:
+    """Remove a schedule and its timer. Its runs stay."""
+    removed = common.client().schedule_rm(name, any_owner=any_owner, target=target)
+    show_json(removed) if as_json else say(f"Removed schedule {removed['id']}.")
