@@ -33,7 +33,7 @@ class Transfer(TypedDict):
     sent: list[str]
     kept: list[str]  # not replaced: the destination has something of its own there
     busy: list[str]  # not copied: they were being written
-    skipped: list[str]  # not copied: links that lead out of the folder, and a pull's own .git
+    skipped: list[str]  # not copied: links that lead out of the folder, and in a pull, what is in .git
 
 
 class TransferIncomplete(OrchestratorError):
@@ -138,7 +138,7 @@ class Transfers(Base):
                         for item in listed
                         if (item["kind"] == "link" and not link_stays_inside(item["path"], item["source"]))
                         # Git would run hooks that a container put there.
-                        or (run and item["path"].lower().split("/")[0] == ".git")
+                        or (run and ".git" in item["path"].lower().split("/"))
                     }
                     listed = [item for item in listed if item["path"] not in skipped]
                     sent_before = copier.bytes_sent

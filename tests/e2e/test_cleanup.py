@@ -89,6 +89,21 @@ def test_a_shared_working_folder_goes_with_the_last_run_that_shares_it(local):
     assert os.listdir(runs_dir(local)) == [".store"]
 
 
+def test_a_folder_that_a_later_run_or_a_mount_is_using_stays(orch, lab):
+    mounted = finished(orch, "mkdir data")
+    data = f"/root/.local/state/pct-orchestrator/runs/{mounted}/work/data/my set"
+    lab.mount_small_disk(200, data, 1)
+    lab.in_container(200, f"echo precious > '{data}/file'")
+    first = finished(orch, "echo >> steps; [ $(wc -l < steps) -lt 3 ] || { echo busy; sleep 600; }")
+    second = orch.json("rerun", "--resume")["id"]
+    third = orch.json("rerun", "--resume", "--detach")["id"]
+    orch.await_output(third, "busy")
+    assert f"run {third}" in orch("rm", first, status=1).stderr
+    assert "my set" in orch("rm", mounted, status=1).stderr
+    assert set(orch.json("gc", "-t", "a", "--outputs")["spared"]) == {mounted, first, second}
+    assert lab.in_container(200, f"cat '{data}/file'").stdout == "precious\n"
+
+
 def test_rm_asks_a_person_before_deleting_outputs(local):
     run = finished(local, "echo x > model")
     for answer, left in (("n", {run}), ("y", set())):
@@ -174,8 +189,8 @@ def test_gc_spares_the_code_of_a_schedule(orch, lab):
     lab.start_cron()
     add_ballast(orch, 1)
     orch.write("plan.yaml", "steps:\n- run: {command: ['true']}")
-    orch("schedule", "add", "--name", "nightly", "0 3 1 1 *", "plan.yaml")
+    orch("schedule", "add", "plan.yaml", "--cron", "0 3 1 1 *")
     orch("rm", finished(orch, "true"))
     assert orch.json("gc", "--unused-code")["freed"]["code"] == 0
-    orch("schedule", "rm", "nightly")
+    orch("schedule", "rm", orch.json("schedule", "ls")[0]["id"])
     assert orch.json("gc")["freed"]["code"] > MEGABYTE

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import zlib
 from pathlib import Path
 
@@ -61,8 +62,9 @@ def test_pull_fetches_what_the_job_made_and_nothing_else(anywhere):
     anywhere.write("code.py", "unchanged")
     anywhere.write("notes.txt", "before\n")
     anywhere.sh(
-        "mkdir -p ckpt/1 empty; echo w > 'ckpt/1/a b'; echo after >> notes.txt; : > none; echo x > tool; chmod +x tool;"
-        "ln -s 1 ckpt/last; ln -s $PWD/ckpt/1 best; ln -s /etc outside; mkfifo pipe; mkdir .git; echo > .git/config"
+        "mkdir -p ckpt/1 empty; echo w > 'ckpt/1/a b'; echo after >> notes.txt; : > none;"
+        "echo x > tool; chmod +x tool; ln -s 1 ckpt/last; ln -s $PWD/ckpt/1 best;"
+        "ln -s /etc outside; mkfifo pipe; mkdir .git; echo > .git/config"
     )
     done = anywhere.json("pull")
     folder = anywhere.project / "pulled" / done["run"]
@@ -94,7 +96,8 @@ def test_a_path_or_glob_starts_where_the_job_did(local):
     assert pulled("a/*.pt") == ["a/1.pt"]
     assert pulled("**/*.pt") == ["[x].pt", "a/1.pt", "a/b/2.pt"]
     assert pulled("[x].pt") == ["[x].pt"]
-    assert pulled("latest") == ["latest/2.pt", "latest/3.txt"]
+    assert pulled("latest") == ["a/b/2.pt", "a/b/3.txt", "latest"]
+    assert pulled("latest/2.pt") == ["a/b/2.pt", "latest"]
     assert pulled("../up.txt") == ["_project/up.txt"]
     for nothing in ("missing*", "code.py", "../../order.json"):
         assert "made nothing at" in local("pull", "last", nothing, status=1).stderr
@@ -110,6 +113,13 @@ def test_pull_leaves_linked_data_and_inputs_where_they_are(local, tmp_path):
     local.sh("cat data/huge inputs/m > made", "--input", "m=base:model")
     done = local.json("pull")
     assert (done["sent"], done["skipped"]) == (["made"], [])
+
+
+def test_outputs_can_be_pulled_when_the_code_is_lost(local):
+    local.write("code.py", "")
+    local.sh("touch model")
+    shutil.rmtree(local.home / "local/runs/.store/objects")
+    assert "model" in local.json("pull")["sent"]
 
 
 def test_pull_updates_its_own_files_and_keeps_edits(local):

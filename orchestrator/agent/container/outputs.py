@@ -58,7 +58,7 @@ class Outputs:
             path = item["path"]
             if item["kind"] == "folder" and (path in self._code or path == self._subfolder):
                 continue
-            if item["kind"] == "link" and item["source"].startswith(f"{self.holder.runs_dir}/"):
+            if item["kind"] == "link" and os.path.isabs(item["source"]):
                 item["source"] = self._relative_link(path, item["source"])
             if item["kind"] == "file" and self.live and _LOG.search(path):
                 item["kind"] = "log"
@@ -72,13 +72,25 @@ class Outputs:
         if wanted.split("/")[0] in ("", ".."):
             return
         if os.path.lexists(os.path.join(self.root, wanted)):
-            if self._code.get(wanted) is not False:
-                yield from sending.walk(self.root, "" if wanted == "." else wanted, self._is_ours)
+            yield from {item["path"]: item for item in sending.within_limits(self._at(wanted))}.values()
             return
         # Matched against the outputs themselves, so that `**` wanders into no linked data set.
         for item in sending.walk(self.root, "", self._is_ours):
             if _fits(wanted.split("/"), item["path"].split("/")):
                 yield item
+
+    def _at(self, wanted: str) -> Iterator[Item]:
+        """A link on the way that stays in the working folder comes as a link, with what it leads to."""
+        parts = wanted.split("/")
+        for count in range(1, len(parts) + 1):
+            link = "/".join(parts[:count])
+            actual = os.path.realpath(f"{self.root}/{link}")
+            if os.path.islink(f"{self.root}/{link}") and actual.startswith(f"{self.root}/"):
+                yield {**sending.describe(self.root, link)[0], "source": self._relative_link(link, actual)}
+                yield from self._at(os.path.join(os.path.relpath(actual, self.root), *parts[count:]))
+                return
+        if self._code.get(wanted) is not False:
+            yield from sending.walk(self.root, "" if wanted == "." else wanted, self._is_ours)
 
     def _relative_link(self, path: str, target: str) -> str:
         """A link such as `last -> $PWD/step-900` should hold on the laptop too."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import shutil
 import stat
 from collections.abc import Iterable
@@ -12,7 +13,7 @@ from orchestrator.agent.container import workspace
 from orchestrator.agent.container.folder import RunFolder
 from orchestrator.agent.container.store import Store
 from orchestrator.protocol.errors import OrchestratorError
-from orchestrator.protocol.files import locked, names_in
+from orchestrator.protocol.files import locked, names_in, read_bytes
 from orchestrator.protocol.reclaiming import Removal
 
 
@@ -26,6 +27,16 @@ def size_of_tree(path: str) -> int:
             elif stat.S_ISREG(status.st_mode):
                 total += status.st_size
     return total
+
+
+def _mount_points() -> list[str]:
+    """Deleting would reach into one as into any folder."""
+    with contextlib.suppress(FileNotFoundError):
+        fields = (line.split()[1] for line in read_bytes("/proc/self/mounts").splitlines())
+        return [
+            os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), f)) for f in fields
+        ]
+    return []
 
 
 def _delete(path: str) -> None:
@@ -78,10 +89,18 @@ class Reclaimer:
             members[:] = [*sorted(members[1:], key=lambda run: os.lstat(run.order_file).st_mtime), members[0]]
         return {member.id: members for members in shared.values() for member in members}
 
-    def is_busy(self, folder: RunFolder) -> bool:
-        """Whether it, or a run that resumed it and may know its paths, is still going."""
-        resumed = os.path.islink(folder.work) and os.path.isdir(folder.work)
-        return workspace.is_in_use(workspace.holder_of(folder) if resumed else folder)
+    def obstacles(self, folders: list[RunFolder]) -> dict[str, str]:
+        """For each run that must not be removed, what is using its folder."""
+        mounts, found = _mount_points(), {}
+        for folder in folders:
+            # A run that resumed it may know its paths.
+            user = workspace.holder_of(folder) if os.path.isdir(folder.work) else folder
+            inside = f"{os.path.realpath(folder.path)}/"
+            if workspace.is_in_use(user):
+                found[folder.id] = f"run {user.id}"
+            elif mount := next((mount for mount in mounts if mount.startswith(inside)), None):
+                found[folder.id] = f"the mount at {mount}"
+        return found
 
     def remove(self, folders: list[RunFolder]) -> list[Removal]:
         """A shared working folder goes only with the last of the runs that share it."""
@@ -128,7 +147,7 @@ class Reclaimer:
 
     def released_by(self, folder: RunFolder) -> list[str]:
         """Its snapshots, unless someone has asked for them since it was launched."""
-        with contextlib.suppress(OrchestratorError, OSError):
+        with contextlib.suppress(FileNotFoundError):
             launched = os.stat(folder.order_file).st_mtime
             return [name for name in snapshots_of(folder) if self._store.last_wanted(name) <= launched]
         return []
@@ -164,5 +183,7 @@ class Reclaimer:
 
 
 def snapshots_of(folder: RunFolder) -> list[str]:
-    job = folder.order()["job"]
-    return list(filter(None, (job["snapshot"], job["trainer"])))
+    with contextlib.suppress(OrchestratorError):  # a power cut can leave the order empty
+        job = folder.order()["job"]
+        return list(filter(None, (job["snapshot"], job["trainer"])))
+    return []

@@ -17,6 +17,16 @@ from orchestrator.protocol.files import locked, names_in, read_bytes, remove
 SETTLING_SECONDS = 3600.0
 
 
+def _write(path: str, data: memoryview) -> None:
+    """With the fewest system calls: a first deploy does this for every file."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
+    finally:
+        os.close(descriptor)
+
+
 class Store:
     def __init__(self, runs_dir: str) -> None:
         self.path = os.path.join(runs_dir, ".store")
@@ -31,22 +41,25 @@ class Store:
         return f"{self.objects}/{name}"
 
     def missing(self, names: Iterable[str]) -> list[str]:
+        if not os.path.isdir(self.objects):
+            return list(names)
         return [name for name in names if not os.access(self._file(name), os.F_OK)]
 
     def add(self, sizes: list[int], payload: bytes, compressed: bool) -> list[str]:
         """Stores objects that lie end to end, each under its own hash. Returns those that were new."""
         os.makedirs(self.objects, exist_ok=True)
-        data, offset = zlib.decompress(payload) if compressed else payload, 0
-        temporary = f"{self.path}/{os.urandom(6).hex()}.tmp"
+        data, offset = memoryview(zlib.decompress(payload, bufsize=sum(sizes)) if compressed else payload), 0
+        # Among the objects, where a rename is cheapest and `collect` finds it if it is left behind.
+        temporary = self._file(f"tmp{os.urandom(6).hex()}")
         added = []
         try:
             for size in sizes:
                 content = data[offset : offset + size]
                 offset += size
-                for name in self.missing([trees.digest(content)]):
-                    with open(temporary, "wb") as file:
-                        file.write(content)
-                    os.replace(temporary, self._file(name))
+                name = trees.digest(content)  # type: ignore[arg-type]
+                if not os.access(path := f"{self.objects}/{name}", os.F_OK):
+                    _write(temporary, content)
+                    os.replace(temporary, path)
                     added.append(name)
         finally:
             remove(temporary)
@@ -109,11 +122,12 @@ class Store:
                 remove(f"{self.snapshots}/{snapshot}")
             sizes, settled = {True: 0, False: 0}, time.time() - SETTLING_SECONDS
             for name in set(names_in(self.objects)) - kept:
-                status = os.stat(self._file(name))
-                if name in freed or status.st_mtime < settled:
-                    sizes[name in freed] += status.st_size
-                    if not dry_run:
-                        remove(self._file(name))
+                with contextlib.suppress(FileNotFoundError):  # an upload's temporary file
+                    status = os.stat(path := f"{self.objects}/{name}")
+                    if name in freed or status.st_mtime < settled:
+                        sizes[name in freed] += status.st_size
+                        if not dry_run:
+                            os.unlink(path)
         return sizes[True], sizes[False]
 
     def heal(self) -> None:
@@ -121,5 +135,5 @@ class Store:
         for snapshot in names_in(self.snapshots):
             remove(f"{self.snapshots}/{snapshot}")
         for name in names_in(self.objects):
-            if trees.digest(self.load(name)) != name:
+            if not name.startswith("tmp") and trees.digest(self.load(name)) != name:
                 remove(self._file(name))

@@ -168,7 +168,11 @@ def _is_untouched(path: str, entry: trees.Entry) -> bool:
 
 def untouched(store: Store, snapshot: str, root: str) -> Iterator[tuple[str, bool]]:
     """The snapshot's files that are still as they came, and its folders, each after its contents."""
-    for name, entry in trees.read_folder(store.load, snapshot).items():
+    try:
+        entries = trees.read_folder(store.load, snapshot)
+    except SnapshotIncomplete:  # then nothing here could be made again, so it all counts as output
+        return
+    for name, entry in entries.items():
         path = os.path.join(root, name)
         with contextlib.suppress(OSError):
             if entry.kind != trees.FOLDER:

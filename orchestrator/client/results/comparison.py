@@ -10,7 +10,7 @@ from typing import Literal, TypedDict, TypeVar
 from orchestrator.client.results.code import Code, changes
 from orchestrator.protocol import trees
 from orchestrator.protocol.records import Record, Value, place_of
-from orchestrator.protocol.views import MASK, Run, masked
+from orchestrator.protocol.views import Run, masked
 
 T = TypeVar("T")
 MAX_PATCHES = 200
@@ -72,10 +72,8 @@ def settings_of(record: Record) -> dict[str, str]:
 def env_changes(first: Record, second: Record) -> dict[str, list[str | None]]:
     """Compared as they are and masked afterwards, so that a changed token shows as changed."""
     was, now = ({**place_of(record)["env"], **record["job"]["env"]} for record in (first, second))
-    # A name that one run passed with --secret is a secret in the other too, however it looks.
-    secrets = {*first["job"]["secrets"], *second["job"]["secrets"]}
     return {
-        name: [value and (MASK if name in secrets else masked(name, value)) for value in pair]
+        name: [value and masked(name, value) for value in pair]
         for name, pair in sorted(differing(was, now).items())
     }
 

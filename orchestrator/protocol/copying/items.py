@@ -6,9 +6,9 @@ from typing import Literal, Optional, TypedDict, TypeVar
 
 from orchestrator.protocol.trees import digest
 
-PIECE_BYTES = 2 << 20
+PIECE_BYTES = 1 << 20
 MAX_ITEMS = 200_000
-MAX_FILE_BYTES = 500 * 10**9  # so that the hashes of one file's pieces fit in one message
+MAX_FILE_BYTES = 300 * 10**9  # so that the hashes of one file's pieces fit in one message
 PARTIAL_SUFFIX = ".orch-part"
 T = TypeVar("T")
 

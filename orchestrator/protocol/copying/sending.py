@@ -16,7 +16,28 @@ from orchestrator.protocol.frames import Reply
 from orchestrator.protocol.trees import digest
 from orchestrator.protocol.units import format_size
 
-_SETTLE_NANOSECONDS = 2_100_000_000  # the coarsest file times
+
+def _is_settled(status: os.stat_result) -> bool:
+    """File times move in ticks: of two seconds at most where they are whole seconds, else of 10 ms."""
+    tick = 0.01 if status.st_ctime_ns % 10**9 else 2
+    return time.time() - status.st_ctime > tick + 0.05
+
+
+def describe(root: str, path: str, *, follow: bool = False) -> tuple[Item, int]:
+    """A path as an item, and its type as `stat` gives it."""
+    status = os.stat(full := os.path.join(root, path), follow_symlinks=follow)
+    kind = stat.S_IFMT(status.st_mode)
+    item = Item(
+        path=path,
+        kind="link" if kind == stat.S_IFLNK else "folder" if kind == stat.S_IFDIR else "file",
+        source=os.readlink(full) if kind == stat.S_IFLNK else path,
+        size=status.st_size if kind == stat.S_IFREG else 0,
+        mode=status.st_mode & 0o777,
+        modified=status.st_mtime_ns,
+        stamp=items.stamp_of(status),
+        settled=_is_settled(status),
+    )
+    return item, kind
 
 
 def walk(root: str, source: str, leave_out: Callable[[str], bool] = lambda source: False) -> Iterator[Item]:
@@ -24,28 +45,15 @@ def walk(root: str, source: str, leave_out: Callable[[str], bool] = lambda sourc
     pending = [(source, True)]
     while pending:
         path, follow = pending.pop()
-        full = os.path.join(root, path)
         with contextlib.suppress(FileNotFoundError):  # a live job deletes files too
-            status = os.stat(full, follow_symlinks=follow)
-            item = Item(
-                path=path,
-                kind="file",
-                source=path,
-                size=0,
-                mode=status.st_mode & 0o777,
-                modified=status.st_mtime_ns,
-                stamp=items.stamp_of(status),
-                settled=time.time_ns() - status.st_ctime_ns > _SETTLE_NANOSECONDS,
-            )
-            if stat.S_ISREG(status.st_mode):
-                item["size"] = status.st_size
+            item, kind = describe(root, path, follow=follow)
+            if kind in (stat.S_IFREG, stat.S_IFLNK):
                 yield item
-            elif stat.S_ISLNK(status.st_mode):
-                yield {**item, "kind": "link", "source": os.readlink(full)}
-            elif stat.S_ISDIR(status.st_mode):
-                inside = [os.path.join(path, name) for name in sorted(os.listdir(full), reverse=True)]
+            elif kind == stat.S_IFDIR:
+                names = sorted(os.listdir(os.path.join(root, path)), reverse=True)
+                inside = [os.path.join(path, name) for name in names]
                 if path and not inside:
-                    yield {**item, "kind": "folder"}
+                    yield item
                 pending += [
                     (child, False)
                     for child in inside

@@ -18,14 +18,15 @@ if TYPE_CHECKING:
 
 
 @operation
+def obstacles(agent: ContainerAgent, place: Place, runs: list[str]) -> dict[str, str]:
+    return Reclaimer(agent.runs_dir(place), True).obstacles([agent.folder(place, run) for run in runs])
+
+
+@operation
 def remove(agent: ContainerAgent, place: Place, runs: list[str], dry_run: bool) -> list[Removal]:
-    reclaimer = Reclaimer(agent.runs_dir(place), dry_run)
-    folders = [agent.folder(place, run) for run in runs]
-    for folder in filter(reclaimer.is_busy, folders):
-        raise OrchestratorError(
-            f"The working folder of run {folder.id} is in use.", "Stop the run that has it."
-        )
-    return reclaimer.remove(folders)
+    for run, user in obstacles(agent, place, runs).items():
+        raise OrchestratorError(f"The folder of run {run} is in use by {user}.", "End that first.")
+    return Reclaimer(agent.runs_dir(place), dry_run).remove([agent.folder(place, run) for run in runs])
 
 
 @operation

@@ -166,7 +166,11 @@ def collect(
     finished = [record for record in records if is_ours(record) and is_over(record)]
     claimed, cutoff = claims.on_runs(state), time.time() - older_than
     old = [r for r in finished if outputs and (not older_than or _ended(r) <= cutoff)]
-    spared = {r["id"]: holder for r in old if (holder := _claim_on(r, claimed, state))}
+    reply = node.containers.call(place, "disk.obstacles", runs=[record["id"] for record in old])
+    in_use = conform(reply.result, dict[str, str])
+    spared = {
+        r["id"]: user[:300] for r in old if (user := _claim_on(r, claimed, state) or in_use.get(r["id"]))
+    }
     leaving = [record for record in old if record["id"] not in spared]
     removals = _delete(node, leaving, dry_run)
     if not dry_run:
