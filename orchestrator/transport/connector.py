@@ -81,7 +81,13 @@ def _start_link(settings: dict[str, object], ask: Ask) -> None:
         with theirs:
             null = subprocess.DEVNULL
             link = subprocess.Popen(
-                argv, stdin=theirs, stdout=null, stderr=null, cwd="/", env=env, start_new_session=True
+                argv,
+                stdin=theirs.fileno(),
+                stdout=null,
+                stderr=null,
+                cwd="/",
+                env=env,
+                start_new_session=True,
             )
         link.wait()  # it forks at once, so that it is nobody's child
         try:

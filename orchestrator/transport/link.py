@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from orchestrator.protocol.endpoints import Endpoint
-from orchestrator.protocol.errors import OrchestratorError, Unreachable, to_wire
+from orchestrator.protocol.errors import OrchestratorError, to_wire
 from orchestrator.protocol.frames import FrameReader, Reply, encode
 from orchestrator.protocol.peer import Peer
 from orchestrator.protocol.server import Server
@@ -27,10 +27,9 @@ from orchestrator.protocol.shipping import (
 from orchestrator.protocol.trees import digest
 from orchestrator.transport import code
 from orchestrator.transport.connector import Ask, SocketStream
-from orchestrator.transport.session import Channel
+from orchestrator.transport.session import START_SECONDS, Channel, no_agent
 
 IDLE_SECONDS = 1800.0
-_GREETING_SECONDS = 30.0
 _NAP_SECONDS = 30.0
 
 
@@ -44,12 +43,11 @@ def _open_local(home: str, moved_home: bool, version: str) -> Channel:
 def _open_remote(name: str, endpoint: Endpoint, version: str, ask: Ask) -> tuple[Channel, Callable[[], bool]]:
     import shlex
 
-    from orchestrator.transport import host_keys, ssh_config
+    from orchestrator.transport import openssh, ssh_config
 
     settings = ssh_config.Settings(endpoint)
     command = shlex.join(["python3", *agent_arguments("node", version, FAR_HOME)])
-    # Paramiko cannot check a host's certificate.
-    if endpoint["client"] == "openssh" or host_keys.needs_certificate(settings):
+    if endpoint["client"] == "openssh" or openssh.is_needed(settings):
         from orchestrator.transport.openssh import open_command
     else:
         from orchestrator.transport.paramiko_client import open_command
@@ -65,15 +63,12 @@ class Link:
             channel = _open_local(settings["home"], settings["moved_home"], version)
         else:
             channel, self._is_current = _open_remote(name, settings["endpoint"], version, ask)
-        if not greet(channel, lambda: archive, _GREETING_SECONDS):
+        if not greet(channel, lambda: archive, START_SECONDS):
             complaint = channel.complaint()
             channel.close()
             if problem := python_problem(complaint, f"The node {name}"):
                 raise OrchestratorError(*problem)
-            raise Unreachable(
-                f"Logged in to {name}, but no agent started: {complaint[-500:] or 'it gave no answer'}",
-                "Check that `ssh HOST python3 -V` works, and that no login script waits for input.",
-            )
+            raise no_agent(name, complaint)
         self._over = threading.Event()
         self._node = Peer(channel, name, on_close=self._over.set)
         self._clients: set[Server] = set()
@@ -103,7 +98,7 @@ class Link:
         with self._listener:
             while True:
                 connection = self._listener.accept()[0]
-                # The monotonic clock stands still while a laptop sleeps, and a connection seldom survives that.
+                # The monotonic clock stands still while a laptop sleeps, which a connection seldom survives.
                 slept = time.time() - time.monotonic() - self._asleep > _NAP_SECONDS
                 if slept or self._node.closed or not self._is_current():
                     break
@@ -129,15 +124,19 @@ def main() -> None:
     reader = FrameReader(starter)
 
     def ask(question: str, secret: bool) -> str | None:
-        starter.sendall(encode({"question": question, "secret": secret}))
-        answer: str | None = reader.read().header["answer"]
+        try:
+            starter.sendall(encode({"question": question, "secret": secret}))
+            answer: str | None = reader.read().header["answer"]
+        except (OSError, EOFError):  # Ctrl-C at the question
+            return None
         return answer
 
     with starter:
         try:
             link = Link(reader.read().header, ask)
         except Exception as error:
-            starter.sendall(encode({"error": to_wire(error)}))
+            with contextlib.suppress(OSError):
+                starter.sendall(encode({"error": to_wire(error)}))
             os._exit(1)
         with contextlib.suppress(OSError):
             starter.sendall(encode({}))

@@ -1,13 +1,15 @@
-"""Logs in through Paramiko as ssh would: keys that need no question first, then passphrases, then a password."""
+"""Logs in through Paramiko: keys that need no question first, then passphrases, then a password."""
 
 from __future__ import annotations
 
+import binascii
 import contextlib
 import os
 from collections.abc import Iterator
 
 import paramiko
 from cryptography.exceptions import UnsupportedAlgorithm
+from paramiko.pkey import UnknownKeyType
 
 from orchestrator.protocol.files import read_bytes
 from orchestrator.transport import session
@@ -15,7 +17,18 @@ from orchestrator.transport.connector import Ask
 from orchestrator.transport.ssh_config import Settings
 
 _TRIES = 3
-_UNUSABLE = (ValueError, OSError, UnsupportedAlgorithm, paramiko.SSHException, paramiko.UnknownKeyType)
+_UNUSABLE = (ValueError, OSError, UnsupportedAlgorithm, paramiko.SSHException, UnknownKeyType)
+
+
+def _public_halves(path: str) -> bytes:
+    """Bytes that hold the key's public blob. Even an encrypted key's file has it in the clear."""
+    found = b""
+    for name in (path, f"{path}.pub"):
+        with contextlib.suppress(OSError, ValueError):
+            text = read_bytes(name)
+            body = text.split(b"-----")[2:3] or text.split()[1:2]
+            found += binascii.a2b_base64(b"".join(body))
+    return found
 
 
 class Login:
@@ -24,14 +37,15 @@ class Login:
     def __init__(self, name: str, settings: Settings, ask: Ask) -> None:
         self._name = name
         self._settings = settings
-        self._ask = ask
+        self._ask = ask if settings.get("batchmode") != "yes" else lambda question, secret: None
         self._notes: list[str] = []
 
     def authenticate(self, transport: paramiko.Transport) -> None:
         user, methods, offered = self._settings.user, ["password", "keyboard-interactive"], 0
         agent = self._agent()
         with contextlib.closing(agent):
-            for key in self._keys(list(agent.get_keys())):
+            keyless = self._settings.get("pubkeyauthentication") in ("no", "false")
+            for key in () if keyless else self._keys(list(agent.get_keys())):
                 offered += 1
                 try:
                     methods = transport.auth_publickey(user, key) or methods
@@ -53,21 +67,26 @@ class Login:
 
     def _agent(self) -> paramiko.Agent:
         chosen = self._settings.get("identityagent")
+        usual = os.environ.get("SSH_AUTH_SOCK", "")
         if chosen and chosen != "SSH_AUTH_SOCK":
             os.environ["SSH_AUTH_SOCK"] = "" if chosen == "none" else self._settings.path(chosen)
-        return paramiko.Agent()
+        try:
+            return paramiko.Agent()  # which looks nowhere but in that variable
+        finally:
+            os.environ["SSH_AUTH_SOCK"] = usual  # the next hop may want it
 
     def _keys(self, in_agent: list[paramiko.AgentKey]) -> Iterator[paramiko.PKey]:
         locked = []
         wanted = self._settings.node["identity_file"]
         if wanted and not os.path.exists(wanted):
             self._notes.append(f"{wanted} does not exist")
-        for path in filter(os.path.isfile, self._settings.identity_files):
-            public = b"".join(read_bytes(name) for name in (path, f"{path}.pub") if os.access(name, os.R_OK))
-            held = next((key for key in in_agent if key.get_base64().encode() in public), None)
-            if held:
+        for path in self._settings.identity_files:
+            public = _public_halves(path)
+            if held := next((key for key in in_agent if key.blob in public), None):
                 in_agent.remove(held)
                 yield held
+                continue
+            if not os.path.exists(path):
                 continue
             try:
                 yield paramiko.PKey.from_path(path)
@@ -92,9 +111,10 @@ class Login:
                 continue
             yield key
             return
+        self._notes.append(f"the passphrase for {path} was wrong")
 
     def _converse(self, transport: paramiko.Transport, methods: list[str]) -> None:
-        user, declined = self._settings.user, []
+        user, asked_for, declined = self._settings.user, [], []
         try:
             transport.auth_none(user)
         except paramiko.BadAuthenticationType as refusal:
@@ -103,16 +123,18 @@ class Login:
             pass
 
         def answer(question: str, secret: bool) -> str:
+            asked_for.append(question)
             reply = self._ask(question, secret)
             if reply is None:
                 declined.append(question)
+                transport.close()  # an empty answer would count as a failed login
             return reply or ""
 
         for _ in range(_TRIES):
             if transport.is_authenticated() or declined or not transport.is_active():
                 break
             with contextlib.suppress(paramiko.SSHException, EOFError):
-                if "password" in methods:
+                if "password" in methods and self._settings.get("passwordauthentication") != "no":
                     password = answer(f"Password of {user} on {self._name}: ", True)
                     if not declined:
                         methods = transport.auth_password(user, password, fallback=False) or methods
@@ -124,4 +146,6 @@ class Login:
                         ],
                     )
         if declined:
-            self._notes.append("a password can be given only on a terminal")
+            self._notes.append(session.NO_TERMINAL)
+        elif asked_for:
+            self._notes.append("it did not take the password")

@@ -3,87 +3,107 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import shlex
-import socket
-import sys
-import tempfile
+import re
 import threading
+import time
 
 from orchestrator.protocol.errors import OrchestratorError
 from orchestrator.protocol.shipping import ProcessStream
-from orchestrator.transport import session, ssh_config
+from orchestrator.transport import askpass, host_keys, session, ssh_config
 from orchestrator.transport.connector import Ask
-from orchestrator.transport.session import CONNECT_SECONDS, Channel
+from orchestrator.transport.session import Channel
 from orchestrator.transport.ssh_config import Settings
 
-# The link has no terminal, so ssh hands its questions to this program, which hands them to us.
-_ASKPASS = """
-import socket, sys
-link = socket.socket(socket.AF_UNIX)
-link.connect(sys.argv[1])
-link.sendall(sys.argv[2].encode())
-link.shutdown(socket.SHUT_WR)
-answer = link.makefile().read()
-print(answer, end="")
-sys.exit(not answer)
-"""
-_LOGGED_IN = b"logged-in"
+_LOGGED_IN = b"pct-orchestrator:logged-in"
+_ONLY_OPENSSH = ("certificatefile", "knownhostscommand", "pkcs11provider", "revokedhostkeys")
+_OPTIONS = {
+    "StrictHostKeyChecking": "ask",
+    "NoHostAuthenticationForLocalhost": "no",
+    "LogLevel": "INFO",  # a failure is known by its words
+    "ClearAllForwardings": "yes",
+    "ForwardAgent": "no",
+    "ForwardX11": "no",
+    "RemoteCommand": "none",
+    "ControlMaster": "no",
+}
 
 
-def _answer_questions(listener: socket.socket, ask: Ask) -> None:
-    with contextlib.suppress(OSError, EOFError):
-        while True:
-            with listener.accept()[0] as asker, asker.makefile(errors="replace") as question:
-                text = question.read()
-                confirming = "(yes/no" in text
-                answer = ask(text, not confirming)
-                if confirming:
-                    answer = "yes" if (answer or "").strip().lower() in ("y", "yes") else "no"
-                asker.sendall(b"" if answer is None else answer.encode() + b"\n")
+def is_needed(settings: Settings) -> bool:
+    """Whether the way to a node has something that Paramiko would ignore or fail on."""
+    return any(
+        any(map(hop.get, _ONLY_OPENSSH))
+        or any(key.marker == "@cert-authority" for key in host_keys.known(hop))
+        for hop in (*settings.jumps(), settings)
+    )
 
 
 def _failure(name: str, settings: Settings, said: str) -> OrchestratorError:
-    last = said.splitlines()[-1].rstrip(".") if said else "ssh gave no reason"
-    if "IDENTIFICATION HAS CHANGED" in said or "REVOKED" in said:
+    lines = [line.strip().rstrip(".") for line in said.splitlines() if line.strip()] or ["ssh gave no reason"]
+    if "IDENTIFICATION HAS CHANGED" in said or "REVOKED" in said or "revoked by file" in said:
+        for hop in settings.jumps():
+            if f"key for {hop.known_as} " in said:
+                return session.changed_host(session.jump_name(hop), hop)
         return session.changed_host(name, settings)
     if "Host key verification failed" in said:
         return session.unknown_host(name)
-    if "Permission denied" in said or "authentication failures" in said:
-        return session.login_refused(name, settings, last)
-    return session.unreachable(name, settings, last)
+    for line in lines:
+        if re.search(r"Permission denied \(|authentication failures", line) or session.NO_TERMINAL in line:
+            return session.login_refused(name, settings, line)
+    # After a jump host's or a proxy's own complaint, ssh adds only that the connection closed.
+    causes = [line for line in lines if not re.search("UNKNOWN port|kex_exchange|stdio forwarding", line)]
+    return session.unreachable(name, settings, (causes or lines)[-1])
+
+
+class _Login:
+    """Waits for ssh to get in. The time that someone takes to answer does not count against it."""
+
+    def __init__(self, name: str, settings: Settings, ask: Ask) -> None:
+        self._name = name
+        self._settings = settings
+        self._ask = ask
+        self._deadline = time.monotonic() + session.START_SECONDS
+        self._over = threading.Event()
+        self._entered = False
+
+    def ask(self, question: str, secret: bool) -> str | None:
+        self._deadline = float("inf")
+        answer = self._ask(question, secret)
+        self._deadline = time.monotonic() + session.START_SECONDS
+        if not secret and askpass.is_yes(answer):
+            with contextlib.suppress(OSError):  # ssh gets in without recording it
+                host_keys.make_room(self._settings)
+        return answer
+
+    def _listen(self, stream: ProcessStream) -> None:
+        heard = b""
+        while _LOGGED_IN not in heard and (part := stream.recv(4096)):
+            heard = heard[-len(_LOGGED_IN) :] + part
+        self._entered = _LOGGED_IN in heard
+        self._over.set()
+
+    def complete(self, stream: ProcessStream) -> None:
+        threading.Thread(target=self._listen, args=(stream,), daemon=True).start()
+        while not self._over.wait(0.5) and time.monotonic() < self._deadline:
+            pass
+        if self._entered:
+            return
+        ended, said = self._over.is_set(), stream.complaint()
+        stream.close()
+        raise _failure(self._name, self._settings, said) if ended else session.no_agent(self._name, said)
 
 
 def open_command(name: str, settings: Settings, command: str, ask: Ask) -> Channel:
-    options = {
-        "StrictHostKeyChecking": "ask",
-        "ConnectTimeout": settings.get("connecttimeout") or f"{CONNECT_SECONDS:.0f}",
-        "ClearAllForwardings": "yes",
-        "ForwardAgent": "no",
-        "ForwardX11": "no",
-        "RemoteCommand": "none",
-        "ControlMaster": "no",
-    }
+    options = {**_OPTIONS, "ConnectTimeout": f"{session.connect_seconds(settings):.0f}"}
     argv = [
         "ssh",
         "-T",
         *(f"-o{key}={value}" for key, value in options.items()),
+        f"-o{ssh_config.known_hosts_option(settings.known_hosts)}",
         *ssh_config.arguments(settings.node),
+        f"echo {_LOGGED_IN.decode()}; {command}",
     ]
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder, socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(f"{folder}/socket")
-        listener.listen()
-        with open(os.open(f"{folder}/askpass", os.O_WRONLY | os.O_CREAT, 0o700), "w") as script:
-            script.write(
-                f'#!/bin/sh\nexec {shlex.join([sys.executable, "-I", "-c", _ASKPASS, f"{folder}/socket"])} "$1"\n'
-            )
-        threading.Thread(target=_answer_questions, args=(listener, ask), daemon=True).start()
-        env = {**os.environ, "SSH_ASKPASS": f"{folder}/askpass", "SSH_ASKPASS_REQUIRE": "force"}
-        stream = ProcessStream([*argv, f"echo {_LOGGED_IN.decode()}; {command}"], env)
-        heard = b""
-        while _LOGGED_IN not in heard:
-            part = stream.recv(4096)
-            if not part:
-                raise _failure(name, settings, stream.complaint())
-            heard = heard[-len(_LOGGED_IN) :] + part
-        return stream
+    login = _Login(name, settings, ask)
+    with askpass.environment(login.ask) as env:
+        stream = ProcessStream(argv, env)
+        login.complete(stream)
+    return stream

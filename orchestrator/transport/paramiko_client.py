@@ -6,22 +6,24 @@ import contextlib
 import logging
 import socket
 import subprocess
+import tempfile
 import time
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 import fabric
 import paramiko
 
 from orchestrator.protocol.errors import OrchestratorError, UsageError
-from orchestrator.transport import host_keys, session
+from orchestrator.transport import askpass, host_keys, session
 from orchestrator.transport.connector import Ask
 from orchestrator.transport.login import Login
-from orchestrator.transport.session import CONNECT_SECONDS, Channel
+from orchestrator.transport.session import Channel
 from orchestrator.transport.ssh_config import Settings
 
 _WINDOW_BYTES = 16 << 20  # the default 2 MiB caps a 40 ms line at about 50 MB/s
 _PACKET_BYTES = 1 << 17
 _MAX_HOPS = 8
+_PROXY_SECONDS = 30.0  # a proxy may have a login of its own to ask about
 _TRIES_WHEN_DROPPED = 3
 
 
@@ -48,14 +50,28 @@ class _HostKeyCheck(paramiko.MissingHostKeyPolicy):
         return transport
 
 
-def _socket_to(settings: Settings, gateway: fabric.Connection | None, timeout: float) -> Any:
+class _Proxies(NamedTuple):
+    """What a ProxyCommand is started with."""
+
+    env: dict[str, str]
+    stderr: IO[bytes]
+
+    def complaint(self) -> str:
+        self.stderr.seek(0)
+        return self.stderr.read().decode(errors="replace").strip().rpartition("\n")[2].rstrip(".")
+
+
+def _socket_to(settings: Settings, gateway: fabric.Connection | None, proxies: _Proxies) -> Any:
+    timeout = session.connect_seconds(settings)
     if gateway:
         there = (settings.hostname, settings.port)
         return gateway.transport.open_channel("direct-tcpip", there, ("127.0.0.1", 0), timeout=timeout)
     if command := settings.get("proxycommand"):
         ours, theirs = socket.socketpair()
         with theirs:
-            subprocess.Popen(["sh", "-c", f"exec {settings.expand(command)}"], stdin=theirs, stdout=theirs)
+            argv = ["sh", "-c", f"exec {settings.expand(command)}"]
+            line = theirs.fileno()
+            subprocess.Popen(argv, stdin=line, stdout=line, stderr=proxies.stderr, env=proxies.env)
         return ours
     connection = socket.create_connection((settings.hostname, settings.port), timeout)
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Paramiko never does
@@ -63,20 +79,24 @@ def _socket_to(settings: Settings, gateway: fabric.Connection | None, timeout: f
 
 
 def _connect(
-    name: str, settings: Settings, ask: Ask, gateway: fabric.Connection | None = None, depth: int = 0
+    name: str,
+    settings: Settings,
+    ask: Ask,
+    proxies: _Proxies,
+    gateway: fabric.Connection | None = None,
+    depth: int = 0,
 ) -> fabric.Connection:
     if depth > _MAX_HOPS:
         raise UsageError(f"The ProxyJump settings for {name} go round in a circle.", "Correct ~/.ssh/config.")
     for hop in [] if gateway else settings.jumps():
-        gateway = _connect(f"the jump host {hop.node['host']}", hop, ask, gateway, depth + 1)
-    timeout, check = (
-        float(settings.get("connecttimeout") or CONNECT_SECONDS),
-        _HostKeyCheck(name, settings, ask),
-    )
+        gateway = _connect(session.jump_name(hop), hop, ask, proxies, gateway, depth + 1)
+    timeout, check = session.connect_seconds(settings), _HostKeyCheck(name, settings, ask)
+    if settings.get("proxycommand"):
+        timeout = max(timeout, _PROXY_SECONDS)
     started = time.monotonic()
     for tries_left in reversed(range(_TRIES_WHEN_DROPPED)):
         try:
-            sock = _socket_to(settings, gateway, timeout)
+            sock = _socket_to(settings, gateway, proxies)
         except (OSError, paramiko.SSHException) as error:
             raise session.unreachable(
                 name, settings, getattr(error, "strerror", None) or str(error)
@@ -101,13 +121,13 @@ def _connect(
         except (OSError, EOFError, paramiko.SSHException) as error:
             connection.client.close()
             # A busy sshd drops some newcomers at once (MaxStartups).
-            if not tries_left or time.monotonic() - started >= timeout / 2:
+            if not tries_left or proxies.complaint() or time.monotonic() - started >= timeout / 2:
                 said = (
                     "it does not answer as an SSH server"
                     if "banner" in str(error)
                     else str(error) or "it hung up"
                 )
-                raise session.unreachable(name, settings, said) from None
+                raise session.unreachable(name, settings, proxies.complaint() or said) from None
             time.sleep(0.1)
     raise AssertionError
 
@@ -115,7 +135,7 @@ def _connect(
 class _Channel:
     def __init__(self, connection: fabric.Connection, command: str) -> None:
         self._connection = connection  # dropping it would close it
-        self._channel: paramiko.Channel = connection.transport.open_session(timeout=2 * CONNECT_SECONDS)
+        self._channel: paramiko.Channel = connection.transport.open_session(timeout=session.START_SECONDS)
         self._channel.exec_command(command)
         self.recv = self._channel.recv
 
@@ -142,7 +162,8 @@ class _Channel:
 
 def open_command(name: str, settings: Settings, command: str, ask: Ask) -> Channel:
     logging.getLogger("paramiko").addHandler(logging.NullHandler())
-    connection = _connect(name, settings, ask)
+    with askpass.environment(ask) as env, tempfile.TemporaryFile() as stderr:
+        connection = _connect(name, settings, ask, _Proxies(env, stderr))
     try:
         return _Channel(connection, command)
     except paramiko.SSHException as error:

@@ -1,4 +1,4 @@
-"""A node's SSH settings, resolved by `ssh -G`: Paramiko's own parser ignores `Include` and misreads `Match`."""
+"""A node's SSH settings, resolved by `ssh -G`: Paramiko's parser ignores `Include` and misreads `Match`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import pwd
 import re
 import socket
 import subprocess
-import urllib.parse
 
 from orchestrator.protocol.endpoints import Endpoint, endpoint
 from orchestrator.protocol.errors import OrchestratorError, UsageError
@@ -21,15 +20,18 @@ def _config_file(node: Endpoint) -> str | None:
     return node["ssh_config"] or (own if moved and os.path.exists(own) else None)
 
 
+def known_hosts_option(paths: list[str]) -> str:
+    escaped = (re.sub(r'["\\]', r"\\\g<0>", path).replace("%", "%%") for path in paths)
+    return "UserKnownHostsFile=" + " ".join(f'"{path}"' for path in escaped)
+
+
 def arguments(node: Endpoint) -> list[str]:
     """For `ssh`, ending with the destination."""
-    known_hosts = node["known_hosts"] and f'UserKnownHostsFile="{node["known_hosts"].replace("%", "%%")}"'
     options = {
         "-F": _config_file(node),
         "-l": node["user"],
         "-p": node["port"],
         "-i": node["identity_file"],
-        "-o": known_hosts,
     }
     return [
         *(word for flag, value in options.items() if value for word in (flag, str(value))),
@@ -86,7 +88,12 @@ class Settings:
         return "" if value == "none" and key != "identityagent" else value
 
     def _files(self, key: str) -> list[str]:
-        return [self.path(path) for path in self.get(key).split()] or [os.devnull]
+        """ssh lists them expanded and unquoted, so a space parts two only where a full path follows."""
+        account = f"{pwd.getpwuid(os.getuid()).pw_dir}/.ssh/"
+        return [
+            os.path.expanduser(f"~/.ssh/{path.removeprefix(account)}" if path.startswith(account) else path)
+            for path in re.split(" (?=[/~])", self.get(key) or os.devnull)
+        ]
 
     def expand(self, text: str) -> str:
         """Fills in ssh_config's tokens."""
@@ -96,6 +103,9 @@ class Settings:
             "p": str(self.port),
             "r": self.user,
             "n": self.node["host"] or "",
+            "k": self.get("hostkeyalias") or self.node["host"] or "",
+            "i": str(os.getuid()),
+            "L": socket.gethostname().partition(".")[0],
             "d": os.path.expanduser("~"),
             "u": pwd.getpwuid(os.getuid()).pw_name,
             "l": socket.gethostname(),
@@ -108,12 +118,12 @@ class Settings:
     def jumps(self) -> list[Settings]:
         """The hosts to pass through, nearest first."""
         hops = []
-        for hop in filter(None, self.get("proxyjump").split(",")):
-            address = urllib.parse.urlsplit(hop if "://" in hop else f"ssh://{hop}")
-            host = re.sub(r":\d+$", "", address.netloc.rpartition("@")[2]).strip("[]")
-            node = endpoint(host)
+        for hop in filter(None, self.expand(self.get("proxyjump")).split(",")):
+            user, _, address = hop.removeprefix("ssh://").rpartition("@")
+            host, port = re.split(r":(?=\d+$)|$", address)[:2]  # ssh puts any numeric address in brackets
+            node = endpoint(host.strip("[]"))
             node.update(
-                {"user": address.username, "port": address.port, "ssh_config": self.node["ssh_config"]}
+                {"user": user or None, "port": int(port or 0) or None, "ssh_config": self.node["ssh_config"]}
             )
             hops.append(Settings(node))
         return hops
