@@ -13,7 +13,6 @@ _ROLES = {
     "scheduler": "node.daemon",
     "fire": "node.schedules",
     "supervisor": "container.supervisor.nursery",
-    "env-sync": "container.env_sync",
 }
 
 

@@ -51,10 +51,54 @@ def _show_targets(reports: list[TargetReport]) -> None:
 @common.reporting
 @click.pass_context
 def targets(ctx: click.Context, target: str | None, as_json: bool) -> None:
-    """List targets and their GPUs, and who holds each."""
+    """List targets and their GPUs, and who holds each.
+
+    \b
+      orchestrator targets
+      orchestrator targets start gpu-b
+    """
     if ctx.invoked_subcommand is None:
         reports = common.client().targets(target)
         show_json(reports) if as_json else _show_targets(reports)
+
+
+_named_target = common.options(
+    click.argument("name", metavar="TARGET", required=False, shell_complete=common.complete_target),
+    common.reporting,
+)
+
+
+def _chosen(name: str | None, target: str | None) -> str:
+    """Never the default: stopping a container is not a thing to do by leaving a word out."""
+    named = {name, target, click.get_current_context().parent.params["target"]} - {None}  # type: ignore[union-attr]
+    if len(named) != 1:
+        raise click.UsageError("Name one target or group.")
+    return str(named.pop())
+
+
+@targets.command()
+@_named_target
+def start(name: str | None, target: str | None, as_json: bool) -> None:
+    """Start a target's container, or a group's.
+
+    \b
+      orchestrator targets start gpu-b
+    """
+    reports = common.client().start_target(_chosen(name, target))
+    show_json(reports) if as_json else _show_targets(reports)
+
+
+@targets.command()
+@click.option("--force", is_flag=True, help="Even under work that is not in your queue, or if it hangs.")
+@_named_target
+def stop(name: str | None, force: bool, target: str | None, as_json: bool) -> None:
+    """Shut a target's container down, unless jobs are running in it.
+
+    \b
+      orchestrator targets stop gpu-b
+    """
+    reports = common.client().stop_target(_chosen(name, target), force=force)
+    show_json(reports) if as_json else _show_targets(reports)
 
 
 @click.command()

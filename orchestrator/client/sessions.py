@@ -1,26 +1,32 @@
-"""`exec`: a command in the target's environment, joined to this process for as long as it lasts."""
+"""`exec`, `shell` and `forward`: ways into a container that last as long as this process wants them."""
 
 from __future__ import annotations
 
 import contextlib
-import threading
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from orchestrator.client.base import Base, RunLike
-from orchestrator.client.links import Links
+from orchestrator.client.base import RunLike
+from orchestrator.client.logs import chunk_of
+from orchestrator.client.runs import Runs
+from orchestrator.client.snapshot import scan
+from orchestrator.client.streams import STDERR, STDOUT, Session
 from orchestrator.config import run_options
-from orchestrator.config.inventory import Target
-from orchestrator.protocol.errors import OrchestratorError
-from orchestrator.protocol.frames import Reply
-from orchestrator.protocol.parallel import in_background
-from orchestrator.protocol.records import Record, SessionPart, new_id, place_of
-from orchestrator.protocol.shapes import conform
+from orchestrator.config.inventory import LOCAL, Target
+from orchestrator.protocol import placeholder
+from orchestrator.protocol.batches import Step, Submission
+from orchestrator.protocol.errors import OrchestratorError, UsageError
+from orchestrator.protocol.records import Record, place_of
+from orchestrator.protocol.units import counted
+from orchestrator.protocol.views import Run, is_finished
 
-STDOUT, STDERR = 1, 2
-_POLL_SECONDS = 5.0
-_WRITE_BYTES = 1 << 20
+if TYPE_CHECKING:
+    from orchestrator.client.forwarding import Forward
+
 Sink = Callable[[bytes], object]
+# A project of their own keeps the runs that hold shells' GPUs from becoming anyone's `last`.
+_SHELLS_PROJECT = "shell"
 
 
 class Completed(NamedTuple):
@@ -29,96 +35,31 @@ class Completed(NamedTuple):
     stderr: bytes
 
 
-class Session:
-    """A byte stream to a command or port in a container. Unlike a run, it ends with its connection."""
-
-    def __init__(self, links: Links, target: Target, op: str, **args: Any) -> None:
-        self.status: int | None = None
-        self.note: str | None = None
-        self._links = links
-        self._target = target
-        self._name = new_id()
-        self._closed = threading.Event()
-        self._first: Reply | None = self._call(op, **args)
-        in_background(self._keep_alive)
-
-    def _call(self, op: str, payload: bytes = b"", **args: Any) -> Reply:
-        request = {"place": self._target["place"], "op": op, "args": {"session": self._name, **args}}
-        return self._links.call_once(self._target["node"], "container.call", request, payload)
-
-    def _keep_alive(self) -> None:
-        """A reader held up by a pager is not polling, but has not left."""
-        with contextlib.suppress(OrchestratorError):
-            while not self._closed.wait(_POLL_SECONDS):
-                self._call("sessions.keep_alive")
-
-    def output(self) -> Iterator[tuple[int, bytes]]:
-        """Pieces of STDOUT and STDERR until the end, after which `status` is set."""
-        while self.status is None and not self._closed.is_set():
-            reply, self._first = self._first or self._call("sessions.read", wait=_POLL_SECONDS), None
-            part, offset = conform(reply.result, SessionPart), 0
-            for channel, size in (piece for piece in part["layout"] if len(piece) == 2):
-                yield STDERR if channel == STDERR else STDOUT, reply.payload[offset : offset + size]
-                offset += size
-            if part["status"] is not None:
-                self.status, self.note = part["status"] if 0 <= part["status"] <= 255 else 255, part["note"]
-
-    def feed(self, read: Callable[[], bytes]) -> None:
-        """Sends what `read` returns, in the background, until it returns nothing."""
-
-        def copy() -> None:
-            with contextlib.suppress(OrchestratorError, OSError):
-                while self.status is None and not self._closed.is_set():
-                    data = read()
-                    for start in range(0, len(data) or 1, _WRITE_BYTES):
-                        if (
-                            not self._call("sessions.write", data[start : start + _WRITE_BYTES]).result
-                            or not data
-                        ):
-                            return
-
-        in_background(copy)
-
-    def resize(self, rows: int, columns: int) -> None:
-        self._call("sessions.resize", rows=rows, columns=columns)
-
-    def close(self) -> None:
-        if not self._closed.is_set():
-            self._closed.set()
-            if self.status is None:
-                with contextlib.suppress(OrchestratorError):
-                    self._call("sessions.close")
+def with_venv(target: Target, venv: str | None) -> Target:
+    return {**target, "place": {**target["place"], "venv": venv, "conda": None}} if venv else target
 
 
-class Sessions(Base):
-    def open_session(
-        self,
-        command: Sequence[str] = (),
-        *,
-        target: str | None = None,
-        run: RunLike | None = None,
-        env: Mapping[str, str] | None = None,
-        venv: str | None = None,
-        terminal: tuple[int, int] | None = None,
-    ) -> Session:
-        """Starts a command (or a shell) at home, or in a run's working folder. `terminal` is rows and columns."""
-        run_id = None
+class Sessions(Runs):
+    def _destination(self, target: str | None, run: RunLike | None) -> tuple[Target, str | None]:
+        """A target; or a run's, and its id."""
         if run is None:
-            chosen = self._target(target)
-        else:
-            node, reference = self._locate(run, target)
-            record: Record = self._ask_node(node, "runs.record", run=reference, who=self._who).result
-            chosen, run_id = Target(node=node, place=place_of(record), groups=[]), record["id"]
-        if venv:
-            chosen = {**chosen, "place": {**chosen["place"], "venv": venv, "conda": None}}
-        argv = run_options.command(command) if command else []
-        arguments = {
-            "argv": argv,
-            "env": dict(env or {}),
-            "ambient": self._ambient(chosen["node"]),
-            "terminal": terminal,
-        }
-        return Session(self._links, chosen, "sessions.command", run=run_id, **arguments)
+            return self._target(target), None
+        node, reference = self._locate(run, target)
+        record: Record = self._ask_node(node, "runs.record", run=reference, who=self._who).result
+        return Target(node=node, place=place_of(record), groups=[]), record["id"]
+
+    def _open_session(
+        self,
+        target: Target,
+        argv: list[str],
+        env: Mapping[str, str],
+        run: str | None,
+        terminal: tuple[int, int] | None = None,
+        lease: str | None = None,
+    ) -> Session:
+        arguments = {"argv": argv, "env": dict(env), "terminal": terminal, "run": run, "lease": lease}
+        ambient = self._ambient(target["node"])
+        return Session(self._links, target, "sessions.command", ambient=ambient, **arguments)
 
     def exec(
         self,
@@ -133,7 +74,8 @@ class Sessions(Base):
         stderr: Sink | None = None,
     ) -> Completed:
         """Runs a short command now, with no snapshot, queue or record. It is never sent twice."""
-        session = self.open_session(run_options.command(command), target=target, run=run, env=env, venv=venv)
+        argv, (chosen, run_id) = run_options.command(command), self._destination(target, run)
+        session = self._open_session(with_venv(chosen, venv), argv, env or {}, run_id)
         kept: dict[int, list[bytes]] = {STDOUT: [], STDERR: []}
         sinks = {STDOUT: stdout or kept[STDOUT].append, STDERR: stderr or kept[STDERR].append}
         with contextlib.closing(session):
@@ -144,3 +86,92 @@ class Sessions(Base):
             self.reporter.notice(session.note)
         assert session.status is not None
         return Completed(session.status, b"".join(kept[STDOUT]), b"".join(kept[STDERR]))
+
+    @contextlib.contextmanager
+    def shell(
+        self,
+        command: Sequence[str] = (),
+        *,
+        target: str | None = None,
+        run: RunLike | None = None,
+        gpus: int | Literal["all"] | None = None,
+        env: Mapping[str, str] | None = None,
+        venv: str | None = None,
+        terminal: tuple[int, int] | None = None,
+    ) -> Iterator[Session]:
+        """A shell, or `command`, for the length of a `with` block. `terminal` is its rows and columns.
+
+        With `gpus` it waits its turn in the queue, and holds that many for as long as it lives.
+        """
+        argv, wanted = run_options.command(command) if command else [], run_options.gpus(gpus)
+        variables = {run_options.variable(name, value): value for name, value in (env or {}).items()}
+        chosen, run_id = self._destination(target, run)
+        chosen = with_venv(chosen, venv)
+        if terminal:
+            variables.setdefault("TERM", os.environ.get("TERM") or "xterm")
+        with self._lease(chosen, wanted) if wanted else contextlib.nullcontext() as holder:
+            if wanted is not None:
+                variables["CUDA_VISIBLE_DEVICES"] = ",".join(holder["gpus"] if holder else [])
+            lease = holder["id"] if holder else None
+            with contextlib.closing(
+                self._open_session(chosen, argv, variables, run_id, terminal, lease)
+            ) as session:
+                yield session
+
+    @contextlib.contextmanager
+    def _lease(self, target: Target, gpus: int | Literal["all"]) -> Iterator[Run]:
+        """A run that does nothing but hold GPUs. If this process dies, it ends by itself."""
+        node = target["node"]
+        record = self._draft(placeholder.COMMAND, {"name": "shell", "stall_after": "365d"})
+        record["project"], record["job"]["subfolder"] = _SHELLS_PROJECT, ""
+        record["places"] = [self._place(target, {"gpus": gpus})]
+        no_code = [scan.scan_package(self.home, "no-code", self.home)]
+        self._pin(record, no_code, trainer=False)
+        submission = Submission(steps=[Step(record=record, search=None)], playbook=None)
+        first, announce = chunk_of(self._submit([target], submission, no_code)), self._announcer()
+        try:
+            for chunk in self._chunks(node, first, follow=True, size=0):
+                announce(holder := chunk.run)
+                if holder["state"] != "queued":
+                    break
+            if is_finished(holder):
+                raise OrchestratorError(
+                    f"Run {holder['id']}, which was to hold the shell's GPUs, is {holder['state']}.",
+                    f"`orchestrator show {holder['id']}` says why.",
+                )
+            self.reporter.notice(f"Run {holder['id']} holds {counted(len(holder['gpus']), 'GPU')} for you.")
+            yield holder
+        except BaseException:
+            with contextlib.suppress(OrchestratorError):
+                self._ask_node(node, "runs.stop", run=record["id"], who=self._who, any_owner=False, grace=0)
+            raise
+        if reason := self._wait_run(node, record["id"])["stop_reason"]:
+            self.reporter.notice(f"The shell was ended with run {record['id']}: {reason}.")
+
+    def forward(
+        self,
+        port: int,
+        *,
+        local_port: int | None = None,
+        target: str | None = None,
+        run: RunLike | None = None,
+    ) -> Forward:
+        """Makes a port of the container's loopback reachable on this machine's, until the result is closed.
+
+        Here it has the same number if that is free, else any, unless `local_port` says which.
+        """
+        from orchestrator.client.forwarding import Forward
+
+        for number in (port, port if local_port is None else local_port):
+            if not 0 < number < 65536:
+                raise UsageError(f"{number} is not a port.", "Ports go from 1 to 65535.")
+        chosen = self._destination(target, run)[0]
+        choices = [port, 0] if local_port is None else [local_port]
+        if chosen["node"] == LOCAL and port in choices:
+            choices.remove(port)  # it would be forwarded to itself
+        if not choices:
+            raise UsageError(f"Port {port} of `local` is on this machine already.", "Connect to it directly.")
+        self._ask_target(chosen, "sessions.reach")
+        return Forward(
+            lambda: Session(self._links, chosen, "sessions.connect", port=port), choices, self.reporter
+        )

@@ -33,6 +33,8 @@ def missing_requirements() -> str | None:
     packages = [
         package for name, package in PACKAGE_OF_PROGRAM.items() if not shutil.which(name, path=SYSTEM_PATH)
     ]
+    if not any(Path("/usr/lib").glob("python3*/ensurepip")):
+        packages.append("python3-venv")
     if packages:
         return f"the lab needs root and more packages: apt-get install {' '.join(packages)}"
     if os.geteuid() != 0:

@@ -29,6 +29,8 @@ class Session:
     def __init__(self) -> None:
         self.status = 0
         self.closed = threading.Event()
+        self.holds = contextlib.ExitStack()  # let go of when it closes
+        self._closing = threading.Lock()
         self._output: queue.Queue[tuple[int, bytes]] = queue.Queue(64)
         self._wanted = time.monotonic()
 
@@ -38,19 +40,26 @@ class Session:
     def end_input(self) -> None:
         raise NotImplementedError
 
+    def _end(self) -> None:
+        raise NotImplementedError
+
     def close(self) -> None:
-        self.closed.set()
+        with self._closing, self.holds:
+            if not self.closed.is_set():
+                self.closed.set()
+                self._end()
 
     def keep_alive(self) -> None:
         self._wanted = time.monotonic()
 
     def close_when_abandoned(self) -> None:
-        while not self.closed.wait(_ABANDONED_SECONDS / 2):
+        while not self.closed.wait(_ABANDONED_SECONDS / 10):
             if time.monotonic() - self._wanted > _ABANDONED_SECONDS:
                 self.close()
 
     def read(self, wait: float) -> list[tuple[int, bytes]]:
-        parts, size = [], 0
+        parts: list[tuple[int, bytes]] = []
+        size = 0
         with contextlib.suppress(queue.Empty):
             while size < _BATCH_BYTES:
                 # A moment's patience lets a short command's end travel with its output.
@@ -76,12 +85,23 @@ class Session:
 
 
 def _take_terminal() -> None:
+    # An agent that descends from `nohup` or `&` ignores these, and Ctrl-C would do nothing.
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
     fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
 
 class CommandSession(Session):
-    def __init__(self, argv: list[str], env: dict[str, str], cwd: str, terminal: list[int] | None) -> None:
+    def __init__(
+        self,
+        argv: list[str],
+        env: dict[str, str],
+        cwd: str,
+        terminal: list[int] | None,
+        on_success: Callable[[], None] = lambda: None,
+    ) -> None:
         super().__init__()
+        self._on_success = on_success
         self._is_terminal = terminal is not None
         options: dict[str, Any] = {"env": env, "cwd": cwd, "start_new_session": True, "bufsize": 0}
         if terminal:
@@ -111,6 +131,9 @@ class CommandSession(Session):
             copier.start()
         code = self._process.wait()
         self.status = code if code >= 0 else 128 - code
+        if code == 0:
+            with contextlib.suppress(OSError):
+                self._on_success()
         for copier in copiers:
             # A background child may keep the pipe open. Wait for it only while output is backed up.
             copier.join(0.5)
@@ -134,14 +157,17 @@ class CommandSession(Session):
         else:
             self._input.close()
 
-    def close(self) -> None:
-        super().close()
+    def hang_up(self) -> None:
+        """Ends the command. Its last output and its status can still be read."""
         if self._process.poll() is None:
             processes.send(-self._process.pid, signal.SIGHUP if self._is_terminal else signal.SIGTERM)
             try:
                 self._process.wait(2)
             except subprocess.TimeoutExpired:
                 processes.send(-self._process.pid, signal.SIGKILL)
+
+    def _end(self) -> None:
+        self.hang_up()
         for file in (self._input, *self._outputs.values()):
             file.close()
 
@@ -166,8 +192,7 @@ class PortSession(Session):
     def end_input(self) -> None:
         self._socket.shutdown(socket.SHUT_WR)
 
-    def close(self) -> None:
-        super().close()
+    def _end(self) -> None:
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
         self._socket.close()

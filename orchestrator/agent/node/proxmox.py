@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import subprocess
+from typing import Any, NamedTuple
 
 from orchestrator.protocol.errors import ContainerDown, OrchestratorError
 from orchestrator.protocol.files import read_bytes, read_json
@@ -17,8 +18,22 @@ from orchestrator.protocol.shipping import python_problem
 PCT_ENVIRONMENT = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
 
 
+class Listed(NamedTuple):
+    vmid: int
+    running: bool
+    name: str
+
+
+def _program() -> str | None:
+    return shutil.which("pct", path=PCT_ENVIRONMENT["PATH"])
+
+
+def is_installed() -> bool:
+    return _program() is not None
+
+
 def pct(*arguments: str) -> list[str]:
-    program = shutil.which("pct", path=PCT_ENVIRONMENT["PATH"])
+    program = _program()
     if program is None:
         raise ContainerDown(
             "The node has no `pct`, so it is not a Proxmox VE node.",
@@ -48,10 +63,20 @@ def run_pct(*arguments: str, timeout: float = 30) -> str:
     return done.stdout
 
 
+def containers() -> list[Listed]:
+    """The Lock column is mostly blank, and may overflow, so only the ends of a line are of use."""
+    rows = [line.split() for line in run_pct("list").splitlines()]
+    return [Listed(int(row[0]), row[1] == "running", row[-1]) for row in rows if row and row[0].isdigit()]
+
+
+def is_running(vmid: int) -> bool:
+    return run_pct("status", str(vmid)).split() != ["status:", "stopped"]
+
+
 def is_stopped(vmid: int) -> bool:
     """True only if pct says so, or says that this node has no such container."""
     try:
-        return run_pct("status", str(vmid)).split() == ["status:", "stopped"]
+        return not is_running(vmid)
     except OrchestratorError as error:
         return isinstance(error, NotHere)
 
@@ -68,23 +93,50 @@ def explain(complaint: str, vmid: int, doing: str = "pct exec") -> ContainerDown
         )
     if re.search(r"Configuration file .* does not exist", complaint):
         return _not_here(vmid)
-    if complaint.startswith("sudo:") or "sudoers" in complaint or "not allowed to execute" in complaint:
+    # Not any line of sudo's: it also warns, as about a host name that it cannot resolve, and goes on.
+    if re.search(r"sudo: .*(password|terminal|tty)|sudoers|not allowed to execute", complaint):
         return ContainerDown(
             "This user may not run `sudo -n pct` on the node.",
             "Log in as root, or add to sudoers: USER ALL=(root) NOPASSWD: /usr/sbin/pct",
         )
     if problem := python_problem(complaint, f"Container {vmid}"):
         return ContainerDown(*problem)
+    if lock := re.search(r"CT is locked \((.*)\)", complaint):
+        return ContainerDown(
+            f"Container {vmid} is locked by Proxmox ({lock[1]}).",
+            f"Wait for that task. If it is long over, on the node: pct unlock {vmid}",
+        )
+    if "did not stop" in complaint:
+        return ContainerDown(f"Container {vmid} did not shut down.", "--force kills what is left in it.")
+    if device := re.search(r"Device (/dev/nvidia\S*) does not exist", complaint):
+        return ContainerDown(
+            f"Container {vmid} cannot start, since the node has no {device[1]}.",
+            "The driver makes it on first use. On the node: nvidia-smi && nvidia-modprobe -u -c 0",
+        )
+    said = complaint[-500:] or "it gave no answer; the container may be frozen"
+    if not vmid:
+        return ContainerDown(f"`{doing}` failed: {said}", f"Try `{doing}` on the node.")
     return ContainerDown(
-        f"`{doing}` failed for container {vmid}: {complaint[-500:] or 'it gave no answer; the container may be frozen'}",
-        f"Try `pct status {vmid}` on the node.",
+        f"`{doing}` failed for container {vmid}: {said}", f"Try `pct status {vmid}` on the node."
     )
 
 
+def cluster_file(name: str) -> dict[str, Any] | None:
+    """None for any user but root."""
+    try:
+        document: dict[str, Any] = read_json(f"/etc/pve/{name}", {})
+    except PermissionError:
+        return None
+    return document
+
+
+def guests() -> dict[str, dict[str, str]]:
+    """The whole cluster's containers and virtual machines, each with its `node` and `type`."""
+    return dict((cluster_file(".vmlist") or {}).get("ids", {}))
+
+
 def _not_here(vmid: int) -> NotHere:
-    guest = {}
-    with contextlib.suppress(PermissionError):
-        guest = read_json("/etc/pve/.vmlist", {}).get("ids", {}).get(str(vmid), {})
+    guest = guests().get(str(vmid), {})
     if guest.get("type") == "qemu":
         return NotHere(f"{vmid} is a virtual machine.", "List it as a node of its own, and leave `vmid` out.")
     if guest:
@@ -93,7 +145,8 @@ def _not_here(vmid: int) -> NotHere:
             "Change the target's `node` in the inventory; `orchestrator init HOST` does that.",
         )
     return NotHere(
-        f"The node has no container {vmid}.", "Correct `vmid`; `orchestrator init HOST` lists them."
+        f"The node has no container {vmid}.",
+        "Correct `vmid`, or `node` if it has moved; `orchestrator init HOST` lists them.",
     )
 
 
@@ -112,6 +165,14 @@ def configuration(vmid: int | None) -> str:
     with contextlib.suppress(OSError):
         return read_bytes(f"/etc/pve/lxc/{vmid}.conf").decode(errors="replace").partition("\n[")[0]
     return ""
+
+
+def passes_gpu(config: str) -> bool:
+    return bool(re.search(r"^(dev\d+|lxc\.(mount\.entry|hook\.mount)) *[:=].*nvidia", config, re.MULTILINE))
+
+
+def is_template(config: str) -> bool:
+    return bool(re.search(r"^template: *1", config, re.MULTILINE))
 
 
 def cpu_limit(vmid: int | None) -> int | None:

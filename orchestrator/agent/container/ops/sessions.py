@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import os
 from typing import TYPE_CHECKING
 
-from orchestrator.agent.container import environment, workspace
+from orchestrator.agent.container import environment, shells, workspace
+from orchestrator.agent.container.folder import RunFolder
 from orchestrator.agent.container.sessions import END, CommandSession, PortSession, Session
 from orchestrator.protocol.errors import OrchestratorError
 from orchestrator.protocol.files import locked
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
 _FIRST_WAIT_SECONDS = 0.03
 
 
-def begin(agent: ContainerAgent, name: str, session: Session) -> Reply:
+def begin(agent: ContainerAgent, name: str, session: Session, wait: float = _FIRST_WAIT_SECONDS) -> Reply:
     """Registers a session and answers with its first output, which for a short command is all of it."""
     agent.sessions[name] = session
 
@@ -30,7 +32,7 @@ def begin(agent: ContainerAgent, name: str, session: Session) -> Reply:
         del agent.sessions[name]
 
     in_background(expire)
-    return _next_part(session, _FIRST_WAIT_SECONDS)
+    return _next_part(session, wait)
 
 
 def _next_part(session: Session, wait: float) -> Reply:
@@ -52,6 +54,19 @@ def _find(agent: ContainerAgent, name: str) -> Session:
     return agent.sessions[name]
 
 
+def _enter_run(agent: ContainerAgent, place: Place, folder: RunFolder, holds: contextlib.ExitStack) -> str:
+    """A run's working folder, with the code that was tidied away put back, and kept there by `holds`."""
+    status = folder.look()
+    if status and status["started"] and os.path.isdir(folder.work):
+        holds.enter_context(locked(folder.order_file, fcntl.LOCK_SH))
+        if status["ended"]:
+            with locked(folder.work):
+                workspace.restore(agent.store(place), folder.order()["job"]["snapshot"], folder.work)
+        if os.path.isdir(folder.job_folder()):
+            return os.path.normpath(folder.job_folder())
+    raise OrchestratorError(f"Run {folder.id} has no working folder.", "It never started, or was deleted.")
+
+
 @operation
 def command(
     agent: ContainerAgent,
@@ -62,33 +77,42 @@ def command(
     ambient: dict[str, str] | None,
     terminal: list[int] | None,
     run: str | None = None,
+    lease: str | None = None,
 ) -> Reply:
-    """Starts `argv`, or the user's shell if it is empty, at home or in a run's working folder."""
-    variables = {**environment.variables(place, ambient), **env}
+    """Starts `argv`, or a shell if it is empty, at home or in a run's working folder.
+
+    `lease` is a placeholder run. It lasts as long as the command, and the command no longer than it.
+    """
+    variables = environment.variables(place, ambient)
     cwd = variables["PWD"] if ambient and os.path.isdir(variables.get("PWD", "")) else os.path.expanduser("~")
-    if run:
-        folder = agent.folder(place, run)
-        cwd, status = folder.job_folder(), folder.look()
-        if status and status["ended"] and os.path.isdir(folder.work):
-            with locked(folder.work):
-                workspace.restore(agent.store(place), folder.order()["job"]["snapshot"], folder.work)
-        if not os.path.isdir(cwd):
-            raise OrchestratorError(f"Run {run} has no working folder.", "It never started, or was deleted.")
-    argv = argv or ["/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"]
-    try:
-        started = CommandSession(
-            environment.activated(place, variables, argv), {**variables, "PWD": cwd}, cwd, terminal
-        )
-    except OSError as error:
-        code, note = environment.failure_to_start(error, argv[0], place["target"])
-        return Reply(SessionPart(layout=[], status=code, note=note))
+    with contextlib.ExitStack() as holds:
+        if run:
+            cwd = _enter_run(agent, place, agent.folder(place, run), holds)
+            variables.update(agent.folder(place, run).order()["job"]["env"])
+        variables.update(env, PWD=cwd)
+        if lease:
+            holds.callback(os.close, shells.keep_lease(agent.folder(place, lease)))
+        argv = argv or shells.command(agent.home, place["target"], terminal is not None)
+        try:
+            started = CommandSession(environment.activated(place, variables, argv), variables, cwd, terminal)
+        except OSError as error:
+            code, note = environment.failure_to_start(error, argv[0], place["target"])
+            return Reply(SessionPart(layout=[], status=code, note=note))
+        started.holds = holds.pop_all()
+    if lease:
+        in_background(lambda: shells.end_with_lease(agent.folder(place, lease), started))
     return begin(agent, session, started)
+
+
+@operation
+def reach(agent: ContainerAgent, place: Place) -> None:
+    """Answers, which shows that the container is up."""
 
 
 @operation
 def connect(agent: ContainerAgent, place: Place, session: str, port: int) -> Reply:
     try:
-        return begin(agent, session, PortSession(port))
+        return begin(agent, session, PortSession(port), wait=0)
     except OSError:
         raise OrchestratorError(
             f"Nothing listens on port {port} of {place['target']}.", "Start the server there, then reload."
