@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any, TypedDict
 
 from orchestrator.client.deploys import Deploys
 from orchestrator.config import run_options
 from orchestrator.config.inventory import Target
-from orchestrator.protocol.errors import OrchestratorError, Unreachable, UsageError
+from orchestrator.protocol.errors import NotFound, OrchestratorError, Unreachable, UsageError
 from orchestrator.protocol.parallel import each
 from orchestrator.protocol.reclaiming import Freed, Removal
 from orchestrator.protocol.references import ANYTHING
@@ -37,15 +38,16 @@ class Cleanup(Deploys):
         dry_run: bool = False,
         target: str | None = None,
     ) -> Removed:
-        """Deletes finished runs with their logs and outputs. A sweep or playbook takes its runs with it.
+        """Deletes finished runs with their logs and outputs. A sweep or playbook takes its runs along.
 
         All are checked first, so if one is unfinished, someone else's or still needed, none is deleted.
         """
         by_node: dict[str, list[str]] = {}
         for run in runs:
             nodes, match = self._find(run, ANYTHING, target)
-            for node in nodes:
-                by_node.setdefault(node, []).append(match["id"])
+            fellows = self._fellows(nodes[0], match["id"]) if match["kind"] == "run" else []
+            for node, item in (*((node, match["id"]) for node in nodes), *fellows):
+                by_node.setdefault(node, []).append(item)
         query = {"who": self._who, "any_owner": any_owner}
         removed: list[Removal] = []
         for rehearsal in (True,) if dry_run else (True, False):
@@ -54,6 +56,18 @@ class Cleanup(Deploys):
                 found = self._ask_node(node, "cleanup.remove", ids=ids, dry_run=rehearsal, **query).result
                 removed += found if rehearsal else self._forget(node, found)
         return Removed(removed=removed, bytes=sum(removal["bytes"] for removal in removed), dry_run=dry_run)
+
+    def _fellows(self, node: str, run_id: str) -> list[tuple[str, str]]:
+        """The members that are left of a job that spans containers, each with its node."""
+        from orchestrator.client import gangs
+
+        gang = self._ask_node(node, "runs.record", run=run_id, who=self._who).result["job"]["gang"]
+        found = []
+        for rank in range(gang["size"] if gang else 0):
+            with contextlib.suppress(NotFound):
+                nodes, match = self._find(gangs._member_id(gang["id"], rank))
+                found.append((nodes[0], match["id"]))
+        return found
 
     def _forget(self, node: str, removed: list[Removal]) -> list[Removal]:
         for removal in removed:

@@ -122,6 +122,16 @@ def test_rm_of_a_sweep_takes_its_trials(local):
     local("show", "s", status=1)
 
 
+def test_a_job_that_spans_containers_is_removed_whole_and_not_rerun_in_part(orch):
+    job = orch.json("run", "--detach", "-t", "a,b", "--", "python3", "-c", "import time; time.sleep(600)")[
+        "id"
+    ]
+    assert "spans containers" in orch("rerun", job, status=2).stderr
+    orch("stop", "--grace", "0", job)
+    assert len(orch.json("rm", job)["removed"]) == 2
+    assert ids(orch) == set()
+
+
 def test_launches_share_one_copy_of_the_code(local):
     add_ballast(local, 1)
     for number in range(8):

@@ -101,6 +101,15 @@ def test_checkout_restores_the_code_as_it_was_sent(orch, lab):
     assert "--latest-code" in orch("rerun", status=125).stderr
 
 
+def test_the_bundled_trainer_is_part_of_a_runs_code(local):
+    gate = local.submit("sleep 600")
+    first = local.json("train", "--detach", "--after", gate, "demo")["id"]
+    again = local.json("rerun", "--detach", first)
+    assert gate in again["queue_reason"]
+    local("checkout", again["id"], "copy")
+    assert (local.project / "copy/trainer/__main__.py").is_file()
+
+
 def test_diff_shows_what_differs_and_masks_secrets(local):
     def launch(name, loss, error, token, version):
         local.write("job.py", FAILING % (loss, error))

@@ -18,9 +18,6 @@ from orchestrator.protocol.frames import Reply
 from orchestrator.protocol.trees import digest
 from orchestrator.protocol.units import format_size
 
-# Larger writes take larger pages, which a virtual machine must often fetch from its host: ten times the CPU.
-_WRITE_BYTES = 1 << 16
-
 
 class Destination(TypedDict):
     root: str
@@ -150,8 +147,7 @@ class Receiver:
                 folder, _ = beneath.parent(item["path"], create=False)
                 with _open(folder, self._partial(item), os.O_RDWR) as file:
                     file.seek(piece["offset"])
-                    for start in range(0, len(data), _WRITE_BYTES):
-                        file.write(data[start : start + _WRITE_BYTES])
+                    file.write(data)
             try:
                 for arrival in arrivals:
                     path = arrival["item"]["path"]
