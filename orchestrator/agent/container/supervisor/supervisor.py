@@ -104,7 +104,9 @@ class Supervisor:
             with open(path, "rb") as file:
                 os.fsync(file.fileno())
         time.sleep(0.2)  # whoever waits for the result goes first
-        with locked(self._folder.work, fcntl.LOCK_EX | fcntl.LOCK_NB):
+        at_once = fcntl.LOCK_EX | fcntl.LOCK_NB
+        # A shell in the working folder holds the first.
+        with locked(self._folder.order_file, at_once), locked(self._folder.work, at_once):
             if not os.path.islink(self._folder.work):
                 workspace.prune(self._store, self._folder)
 
