@@ -35,6 +35,8 @@ def main(arguments: Sequence[str]) -> int:
 
 
 if __name__ == "__main__":
+    # Workers and the target share the cores, so an idle OpenMP thread must sleep instead of spinning.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     try:
         status = main(sys.argv[1:])
     except Exception:

@@ -60,6 +60,18 @@ def test_answers_from_other_settings_are_kept_and_refused(train, change, complai
     assert ANSWERS.read_text() == before
 
 
+@pytest.mark.parametrize("line", [1, 3])
+def test_following_the_advice_mends_damaged_answers(train, line):
+    train(*GENERATE)
+    whole = ANSWERS.read_text()
+    intact = "".join(whole.splitlines(keepends=True)[: line - 1])
+    ANSWERS.write_text(intact + "damage\n")
+    assert f"answers.jsonl:{line} is damaged. Delete that line" in train(*GENERATE, status=2).err
+    ANSWERS.write_text(intact)
+    train(*GENERATE)
+    assert ANSWERS.read_text() == whole
+
+
 def test_a_prompt_that_fills_max_length_is_skipped(train):
     assert "max_length=36 (line 2)" in train(*GENERATE, "max_length=36").out
 

@@ -9,9 +9,9 @@ block_size: 4
 anchors: 12
 batch_size: 4
 workers: 2
-steps: 150
+steps: 120
 lr: 8e-4
-eval_every: 50
+eval_every: 40
 eval_samples: 4
 eval_prompts: 2
 eval_tokens: 32

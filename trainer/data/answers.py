@@ -22,7 +22,7 @@ class Answer:
 
 
 def read_answers(path: Path, config: Config) -> Iterator[Answer]:
-    if not path.exists():
+    if not _begun(path):
         return
     with path.open("rb") as file:
         number = 1
@@ -49,13 +49,17 @@ def resume_answers(path: Path, config: Config) -> int:
 
 
 def append_answers(path: Path, config: Config, answers: Sequence[Answer]) -> None:
-    if not path.exists():
+    if not _begun(path):
         with replacing(path) as temporary:
             temporary.write_text(json.dumps(_header(config)) + "\n")
     with path.open("a") as file:
         file.writelines(json.dumps(asdict(answer)) + "\n" for answer in answers)
         file.flush()
         os.fsync(file.fileno())
+
+
+def _begun(path: Path) -> bool:
+    return path.exists() and path.stat().st_size > 0
 
 
 def _header(config: Config) -> dict[str, object]:

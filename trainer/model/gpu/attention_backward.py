@@ -1,7 +1,7 @@
 """Attention's backward pass where each query sees two ranges of keys: one of context, and its own block.
 
-Flex attention's own backward was a quarter of a step. It gives the first context tile, which every
-query sees, to one program for a whole group of heads, and the others wait for it.
+Flex attention's own backward takes a quarter of a small drafter's step. Plain ranges need no lists of
+tiles, and let the context and the blocks each be divided among programs as suits them.
 """
 
 from dataclasses import dataclass
