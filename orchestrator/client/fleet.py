@@ -52,7 +52,8 @@ class Fleet(Glimpses):
             chosen += inventories.select(inventory, LOCAL)
         by_node: dict[str, list[Target]] = {}
         for found in chosen:
-            if node in (None, found["node"]):
+            # Two names for one login are one node.
+            if node is None or inventory["nodes"][node] == inventory["nodes"][found["node"]]:
                 by_node.setdefault(found["node"], []).append(found)
         reports = []
         for name, reply in self._across(

@@ -12,9 +12,11 @@ from textual.binding import Binding, BindingType
 from textual.screen import ModalScreen, Screen
 
 from orchestrator.client import Client
+from orchestrator.protocol.errors import OrchestratorError
 from orchestrator.tui import themes
+from orchestrator.tui.background import in_thread, start_work
 from orchestrator.tui.board import Board
-from orchestrator.tui.screens.dialogs import Help, explained_bindings
+from orchestrator.tui.screens.dialogs import Confirmation, Help, explained_bindings
 from orchestrator.tui.screens.fleet import FleetScreen
 from orchestrator.tui.screens.runs import RunsScreen
 from orchestrator.tui.screens.sweeps import SweepsScreen
@@ -50,10 +52,24 @@ class Dashboard(App[None]):
         self._memory = themes.Memory(client.home)
         self.theme = "ansi-dark" if colourless else self._memory.recall()
         self.voice = client.reporter = Voice(self)
+        self._under_way = 0
         self.board = Board(client, self)
 
     def on_mount(self) -> None:
         self.board.start()
+
+    def perform(self, action: Callable[[], str]) -> None:
+        """It goes on, and says how it went, whichever screens are closed meanwhile."""
+        start_work(self, self._attempt, action, alone=False)
+
+    async def _attempt(self, action: Callable[[], str]) -> None:
+        self._under_way += 1
+        try:
+            self.voice.say(await in_thread(action))
+        except OrchestratorError as error:
+            self.voice.say(str(error), "error")
+        finally:
+            self._under_way -= 1
 
     def action_toggle_dark(self) -> None:
         if not self.no_color:
@@ -61,7 +77,17 @@ class Dashboard(App[None]):
             self._memory.keep(self.theme)
 
     def action_reconnect(self) -> None:
+        self.voice.declined.clear()
         self.board.reconnect()
+
+    async def action_quit(self) -> None:
+        if self._under_way:
+            asked = Confirmation(
+                "Quit", "Quit now?", "An action is still under way, and may be left half done."
+            )
+            self.push_screen(asked, lambda agreed: self.exit() if agreed else None)
+        else:
+            self.exit()
 
     def action_help(self) -> None:
         if not isinstance(self.screen, ModalScreen):

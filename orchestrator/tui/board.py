@@ -24,6 +24,7 @@ SURVEY_SECONDS = 5.0
 _HISTORY = 120
 _TREND_SECONDS = 4.0
 _LONGEST_RETRY_SECONDS = 15.0
+_REFUSED_RETRY_SECONDS = 600.0  # quick tries at a refused login would get this machine banned
 _BREATH_SECONDS = 0.05  # a busy sweep changes records faster than anyone reads
 
 
@@ -38,7 +39,7 @@ class Node:
     survey_now: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-async def _pause(event: asyncio.Event, seconds: float | None) -> None:
+async def _pause(event: asyncio.Event, seconds: float) -> None:
     with contextlib.suppress(TimeoutError):
         await asyncio.wait_for(event.wait(), seconds)
     event.clear()
@@ -137,11 +138,13 @@ class Board:
             try:
                 await self._follow(node)
             except OrchestratorError as error:
-                delay = 0.5 if node.connected else min(_LONGEST_RETRY_SECONDS, delay * 2 + 0.5)
+                if node.connected or isinstance(error, Unreachable):
+                    delay = 0.5 if node.connected else min(_LONGEST_RETRY_SECONDS, delay * 2 + 0.5)
+                else:
+                    delay = _REFUSED_RETRY_SECONDS
                 node.connected, node.problem = False, error
                 self._take(node, [{**run, "stale": True} for run in self._runs_on(node)])
-                # Trying a refused login again and again would get this machine banned.
-                await _pause(node.retry_now, delay if isinstance(error, Unreachable) else None)
+                await _pause(node.retry_now, delay)
 
     async def _follow(self, node: Node) -> None:
         updates = self.client.watch(node.name)

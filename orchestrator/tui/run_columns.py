@@ -16,6 +16,7 @@ from orchestrator.tui.widgets.table import Column
 
 # So that states differ without colour too.
 SIGNS = {"running": "●", "queued": "○", "failed": "✗", "lost": "?", "stopped": "■", "succeeded": "✓"}
+_NEWS_NEEDS = 118
 _STATE_ORDER = {state: rank for rank, state in enumerate(SIGNS)}
 
 
@@ -102,21 +103,26 @@ def run_columns(board: Board, marked: Container[str]) -> list[Column[Run]]:
     def news(run: Run, width: int) -> list[Piece]:
         return trouble_of(run) or [(shlex.join(run["command"]), "dim")]
 
+    def pressing_news(run: Run, width: int) -> list[Piece]:
+        """With no room for a column of its own, it matters more than the metrics."""
+        pressing = run["alerts"] or run["state"] in ("queued", "failed", "lost")
+        return trouble_of(run) if pressing and width < _NEWS_NEEDS else []
+
     def took(run: Run) -> float:
         return run["started"] - (run["ended"] or time.time()) if run["started"] else 0
 
     return [
-        Column("RUN", 12, identity, grow=2, order=name_of),
+        Column("RUN", 11, identity, grow=3, order=name_of),
         Column("ID", 10, lambda run, _: [(run["id"], "dim")], needs=150),
         Column("STATE", 11, state, order=lambda run: _STATE_ORDER[run["state"]]),
-        Column("OWNER", 6, lambda run, _: [run["owner"]], order=lambda run: run["owner"]),
+        Column("OWNER", 5, lambda run, _: [run["owner"]], grow=1, order=lambda run: run["owner"]),
         Column("TARGET", 8, lambda run, _: [run["target"]], needs=100, order=lambda run: run["target"]),
         Column("GPUS", 4, lambda run, _: [str(len(run["gpus"]) or "")], needs=140, right=True),
-        Column("TIME", 9, clock, right=True, order=took),
-        Column("PROGRESS", 10, progress, grow=1),
+        Column("TIME", 10, clock, right=True, order=took),
+        Column("PROGRESS", 10, progress, grow=1, spill=pressing_news),
         Column(
             "METRIC", 12, lambda run, _: _metric(run), grow=1, order=lambda run: _latest(run) or ("\uffff", 0)
         ),
         Column("TREND", 6, metric, grow=1),
-        Column("NEWS", 18, news, grow=8, needs=116),
+        Column("NEWS", 18, news, grow=10, needs=_NEWS_NEEDS),
     ]

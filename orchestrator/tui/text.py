@@ -14,7 +14,7 @@ from orchestrator.protocol.errors import OrchestratorError
 from orchestrator.protocol.views import Run
 
 Piece = str | Tinted | Text  # a Text has been made safe already
-_LEVELS = "▁▂▃▄▅▆▇█"
+_LEVELS = "▁▂▃▄▅▆"  # taller ones would touch the row above
 
 
 def words(*pieces: Piece) -> Text:

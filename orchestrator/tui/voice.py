@@ -22,6 +22,7 @@ _REPEAT_SECONDS = 600.0
 class Voice(Reporter):
     def __init__(self, app: App[Any]) -> None:
         self.work: tuple[str, float] | None = None  # long work under way, and the share that is done
+        self.declined: set[str] = set()  # questions that are not to be asked again unbidden
         self._app = app
         self._said: dict[str, float] = {}
 
@@ -42,11 +43,15 @@ class Voice(Reporter):
         self.work = None
 
     def ask(self, question: str, secret: bool) -> str | None:
+        if question in self.declined:
+            return None
         answers: SimpleQueue[str | None] = SimpleQueue()
         show: Callable[[], Any] = functools.partial(self._show, question, secret, answers.put)
         with contextlib.suppress(RuntimeError):  # the dashboard has closed
             self._app.call_from_thread(show)
-            return answers.get()
+            if (answer := answers.get()) is None:
+                self.declined.add(question)
+            return answer
         return None
 
     def _show(self, question: str, secret: bool, answer: Callable[[str | None], None]) -> None:

@@ -22,6 +22,9 @@ from orchestrator.tui.text import Piece, labelled, place_cell, trouble, words
 from orchestrator.tui.widgets.source_view import SourceView, Spot
 from orchestrator.tui.widgets.table import Column, Table
 
+_SHOWN_STATE = 3
+_SHOWN_ASSIGNMENTS = 5
+
 
 class Lead(NamedTuple):
     role: Piece
@@ -44,11 +47,13 @@ def _site_leads(site: RaiseSite) -> list[Lead]:
     for guard in site["guards"]:
         spot = raised._replace(line=guard["line"])
         leads.append(Lead(("guard", "yellow"), spot, " ".join(guard["text"].split())))
-    for state in site["state"]:
+    for state in site["state"][:_SHOWN_STATE]:
         reach = ", process-wide" if state["process_wide"] else ""
         spot = _spot(state["file"], state["file"], state["line"], "yellow")
         leads.append(Lead(("reads", "yellow"), spot, state["name"] + reach))
-        for each in state["assignments"]:
+        for each in state["assignments"][:_SHOWN_ASSIGNMENTS]:
+            if (each["file"], each["line"]) == (state["file"], state["line"]):
+                continue
             spot = _spot(each["file"], each["file"], each["line"], "yellow", each["text"])
             leads.append(Lead(("set at", "yellow"), spot, each["text"]))
     return leads

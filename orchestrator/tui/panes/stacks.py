@@ -19,7 +19,7 @@ from orchestrator.tui.widgets.lines_view import Entry, LinesView
 
 class StacksPane(Pane):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("space", "capture", "Again", key_display="␣", tooltip="Take the stacks again")
+        Binding("space", "capture", "Again", tooltip="Take the stacks again")
     ]
 
     def compose(self) -> ComposeResult:

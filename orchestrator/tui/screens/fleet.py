@@ -91,6 +91,7 @@ class FleetScreen(MainPage):
         self._problems = Static(id="problems")
         self._gpus = GpuTable(self.board, id="gpus")
         self._queue = Table(_QUEUE_COLUMNS, lambda run: run["id"], id="queue")
+        self._gpus.when_empty, self._queue.when_empty = "No target shows a GPU.", "Nothing waits."
         yield from (self._sites, self._problems, self._gpus, self._queue)
 
     def update(self) -> None:
@@ -98,7 +99,7 @@ class FleetScreen(MainPage):
         sites = [site for node in nodes for site in _sites(node)]
         slots = gpu_slots(self.board)
         self._sites.styles.height = min(len(sites) + 2, self.size.height // 3)
-        self._gpus.styles.height = min(len(slots) + 2, self.size.height // 2)
+        self._gpus.styles.height = min(max(1, len(slots)) + 2, self.size.height // 2)
         self._sites.show(sites)
         self._gpus.show(slots)
         queued = (run for run in self.board.runs.values() if run["state"] == "queued")

@@ -15,10 +15,8 @@ from textual.binding import Binding, BindingType
 from textual.screen import Screen
 
 from orchestrator.client.phrases import STATE_COLOURS
-from orchestrator.protocol.errors import OrchestratorError
 from orchestrator.protocol.units import counted, format_size
 from orchestrator.protocol.views import Run, is_finished
-from orchestrator.tui.background import in_thread, start_work
 from orchestrator.tui.board import Board
 from orchestrator.tui.screens.dialogs import Confirmation
 from orchestrator.tui.text import Piece, line, name_of
@@ -93,16 +91,7 @@ class Page(Screen[None]):
             self.app.push_screen(RunScreen(run, tab))
 
     def perform(self, work: Callable[[], str]) -> None:
-        """It goes on, and says how it went, even if this screen is closed."""
-        voice = self.voice
-
-        async def attempt() -> None:
-            try:
-                voice.say(await in_thread(work))
-            except OrchestratorError as error:
-                voice.say(str(error), "error")
-
-        start_work(self.app, attempt, alone=False)
+        cast("Dashboard", self.app).perform(work)
 
     def confirm(self, verb: str, question: str, consequence: str, work: Callable[[], str]) -> None:
         self.app.push_screen(

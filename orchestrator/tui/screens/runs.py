@@ -16,12 +16,13 @@ from orchestrator.tui.run_columns import newest_first, run_columns, searchable, 
 from orchestrator.tui.screens.page import RUN_ACTIONS, MainPage
 from orchestrator.tui.text import Piece, line, words
 from orchestrator.tui.widgets.bars import Bar
+from orchestrator.tui.widgets.curves_view import COLOURS
 from orchestrator.tui.widgets.gpu_table import GpuTable, gpu_slots
 from orchestrator.tui.widgets.preview import Preview
 from orchestrator.tui.widgets.prompt import Prompt
 from orchestrator.tui.widgets.table import Column, Table
 
-MAX_MARKED = 6  # there are no more colours to tell curves apart
+MAX_MARKED = len(COLOURS)
 _FIRST_STEPS = words(
     ("No runs yet.", "bold"),
     " Start one in your project's folder, and it appears here:\n\n",
@@ -38,7 +39,7 @@ class RunsScreen(MainPage):
         Binding("slash", "filter", "Filter", tooltip="Filter by words; -word leaves runs out"),
         Binding("o", "sort", "Sort", tooltip="Sort by the next column"),
         Binding("O", "reverse", "Reverse", show=False, tooltip="Reverse the order"),
-        Binding("space", "mark", "Mark", key_display="␣", tooltip="Mark the run for comparing"),
+        Binding("space", "mark", "Mark", tooltip="Mark the run for comparing"),
         Binding("c", "compare", "Compare", tooltip="Compare the marked runs' curves and code"),
         Binding("m", "open('Metrics')", "Metrics", show=False, tooltip="Open the run's charts"),
         *RUN_ACTIONS,

@@ -21,8 +21,7 @@ from orchestrator.tui.run_columns import state_cell
 from orchestrator.tui.screens.page import MainPage
 from orchestrator.tui.text import Piece, line, trouble, words
 from orchestrator.tui.widgets.bars import Bar
-from orchestrator.tui.widgets.chart import Chart
-from orchestrator.tui.widgets.parameter_chart import against_result
+from orchestrator.tui.widgets.parameter_chart import ParameterChart
 from orchestrator.tui.widgets.table import Column, Table
 
 _REFRESH_SECONDS = 1.0
@@ -88,11 +87,11 @@ class SweepsScreen(MainPage):
         self._sweeps = Table(_SWEEP_COLUMNS, lambda sweep: sweep["id"], id="sweeps")
         self._trials: Table[TrialReport] = Table([], lambda trial: trial["number"], id="trials")
         self._failures = Table(_FAILURE_COLUMNS, lambda group: group["fingerprint"], id="failures")
-        self._summary, self._title, self._chart = Bar(classes="status"), Bar(), Chart()
+        self._summary, self._charts = Bar(classes="status"), [ParameterChart(), ParameterChart()]
         self._empty = Static(_FIRST_STEPS, id="empty")
         self._empty.display = self._failures.display = False
         yield from (self._sweeps, self._summary)
-        yield Horizontal(self._trials, Vertical(self._title, self._chart), id="leaderboard")
+        yield Horizontal(self._trials, Vertical(*self._charts), id="leaderboard")
         yield from (self._failures, self._empty)
 
     def _is_due(self, task: str, version: object) -> bool:
@@ -122,6 +121,7 @@ class SweepsScreen(MainPage):
         if chosen and self._is_due(chosen["id"], self.board.milestones):
             start_work(self, self._fetch_sweep, chosen, alone=False)
         self._trials.redraw()
+        self._draw()
 
     async def _fetch_list(self, node: str) -> None:
         try:
@@ -152,7 +152,8 @@ class SweepsScreen(MainPage):
             if self._sweep and self._sweep["id"] != chosen["id"]:
                 self._trials.show([])
                 self._failures.show([])
-                self._chart.explain(words())
+                self._sweep = None
+                self._draw()
             self._summary.show(line(" ", trouble(error)))
         await self._rest(chosen["id"])
 
@@ -207,13 +208,10 @@ class SweepsScreen(MainPage):
 
     def _draw(self) -> None:
         names = self._parameters()
-        if not (self._sweep and self._sweep["best"] and names):
-            self._title.show(line())
-            self._chart.explain(words("No trial has a result yet."))
-            return
-        name = names[self._axis % len(names)]
-        self._title.show(line((f" {self._sweep['metric']}", "bold"), " against ", (name, "bold")))
-        self._chart.draw(against_result(self._sweep, name))
+        for index, chart in enumerate(self._charts):
+            chart.display = index < (max(1, len(names)) if self.has_class("-tall") else 1)
+            if chart.display:
+                chart.show(self._sweep, names[(self._axis + index) % len(names)] if names else None)
 
     @on(Table.Chosen, "#trials, #failures")
     def _open_chosen(self) -> None:
@@ -226,7 +224,7 @@ class SweepsScreen(MainPage):
             super().action_open(tab)
 
     def action_turn(self) -> None:
-        self._axis += 1
+        self._axis = (self._axis + 1) % max(1, len(self._parameters()))
         self._draw()
 
     def action_compare(self) -> None:

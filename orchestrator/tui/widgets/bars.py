@@ -67,6 +67,8 @@ class KeyBar(Bar):
             fixed = key_hint("ctrl+p", "^p", "Commands") + fixed
         for _, binding, _, _ in self.screen.active_bindings.values():
             key = key_hint(binding.key, self.app.get_key_display(binding), binding.description)
-            if binding.show and keys.cell_len + key.cell_len + fixed.cell_len <= self.size.width:
+            if binding.show:
+                if keys.cell_len + key.cell_len + fixed.cell_len > self.size.width:
+                    break
                 keys.append_text(key)
         self.show(keys, fixed)

@@ -26,6 +26,7 @@ class Curve(NamedTuple):
 class Drawing(NamedTuple):
     curves: list[Curve]
     smoothing: float = 0
+    thin: bool = True  # the points are in order of time, so neighbours may be merged
     log_x: bool = False
     log_y: bool = False
     categories: tuple[str, ...] = ()  # the names of x = 0, 1, ...

@@ -22,6 +22,7 @@ from orchestrator.tui.widgets.bars import Bar
 from orchestrator.tui.widgets.chart import Chart, Curve, Drawing
 
 COLOURS = ("blue", "yellow", "green", "magenta", "cyan", "red")
+_SIGNS = "•+xo*#"  # in their place, under NO_COLOR
 _SMOOTHINGS = (0.0, 0.6, 0.9, 0.97)
 _REDRAW_SECONDS = 1.0
 _NO_METRICS = words(
@@ -115,12 +116,13 @@ class CurvesView(Vertical, can_focus=True):
         name, names, known = self.metric, self.names, self.curves.values()
         legend: list[Piece] = [(f" {name or ''} ", "bold")]
         curves = []
-        for run, colour in zip(self._runs, COLOURS, strict=False):
+        for run, colour, sign in zip(self._runs, COLOURS, _SIGNS, strict=False):
+            marker = sign if self.app.no_color and len(self._runs) > 1 else None
             found = self.curves.get(run["id"], Curves())
             if len(self._runs) > 1:
-                legend.append((f" ━ {name_of(run)} ", colour))
+                legend.append((f" {marker or '━'} {name_of(run)} ", colour))
             if name and name in found.points:
-                curves.append(Curve(found.points[name], colour))
+                curves.append(Curve(found.points[name], colour, marker))
                 legend.append(f"{number(float(found.last[name]))} ")
         notes = [
             any(found.more for found in known) and "reading…",

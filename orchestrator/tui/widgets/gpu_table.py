@@ -54,7 +54,7 @@ class GpuTable(Table[Slot]):
             Column("TARGETS", 10, self._targets, grow=1, needs=130),
             Column("MEMORY", 15, _memory, grow=2),
             Column("LOAD", 13, self._load, grow=3),
-            Column("HELD BY", 25, self._holder, grow=3),
+            Column("HELD BY", 24, self._holder, grow=3),
             Column("QUEUE", 5, self._queue, right=True),
         ]
         super().__init__(columns, lambda slot: (slot.node.name, slot.gpu["uuid"]), id=id)
@@ -79,7 +79,7 @@ class GpuTable(Table[Slot]):
             return ["node ", node_state(slot.node)]
         if run_id := slot.gpu["run"]:
             run = self._board.runs.get(run_id)
-            return [(name_of(run) if run else run_id, "cyan"), f" {slot.gpu['owner']}"]
+            return [(name_of(run) if run else run_id, "cyan"), (f" · {slot.gpu['owner']}", "dim")]
         return [(slot.gpu["stranger"], "yellow") if slot.gpu["stranger"] else ("free", "green")]
 
     def _queue(self, slot: Slot, width: int) -> list[Piece]:

@@ -14,6 +14,7 @@ from textual.widget import Widget
 
 from orchestrator.client import Client
 from orchestrator.client.logs import LogChunk
+from orchestrator.client.phrases import printable
 from orchestrator.protocol.errors import OrchestratorError
 from orchestrator.protocol.views import Run
 from orchestrator.tui.background import RETRY_SECONDS, WAIT_SECONDS, in_thread, start_work
@@ -25,7 +26,7 @@ _PAGE_BYTES = 32 << 10
 _MARGIN_LINES = 150
 _LOOK_BACK_BYTES = 16 << 20  # past one progress bar, for something else to fill the screen with
 _FRAME_SECONDS = 0.03
-_FLOOD_FRAME_SECONDS = 0.12
+_FLOOD_FRAME_SECONDS = 0.1
 # Any wait at all tells the node not to try again a container that it knows to be down.
 _NO_WAIT = 0.001
 
@@ -144,11 +145,12 @@ class LogView(Widget, can_focus=True):
             await self._fill_screen()
             if chunk.final and chunk.end >= chunk.total:
                 return
-            await asyncio.sleep(_FLOOD_FRAME_SECONDS if flooded or len(chunk.data) > 4096 else _FRAME_SECONDS)
+            if flooded or chunk.end >= chunk.total:
+                await asyncio.sleep(_FLOOD_FRAME_SECONDS if len(chunk.data) > 4096 else _FRAME_SECONDS)
 
     async def _fill_screen(self) -> None:
         size = _PAGE_BYTES
-        while self._window.start and size < _LOOK_BACK_BYTES and self._last_page()[0] == self._window.start:
+        while self._window.start and size < _LOOK_BACK_BYTES and len(self._lines) < self.app.size.height:
             await self._read_earlier(min(size, 1 << 20))
             size *= 2
 
@@ -214,6 +216,11 @@ class LogView(Widget, can_focus=True):
         lines = self._lines
         return self._moved((lines[-1].offset, len(self._rows_of(len(lines) - 1))), -max(1, self.size.height))
 
+    def _why_empty(self, run: Run) -> bytes:
+        if run["queue_reason"]:
+            return printable(f"Queued: {run['queue_reason']}.").encode()
+        return b"It printed nothing." if self.final else b""
+
     def render_line(self, y: int) -> Strip:
         if self._rows is None:
             offset, skipped = self._top or self._last_page()
@@ -223,5 +230,7 @@ class LogView(Widget, can_focus=True):
                 if len(self._rows) >= skipped + self.size.height:
                     break
             del self._rows[:skipped]
+            if self._run and not self.total:
+                self._rows = self._wrap(self._why_empty(self._run), b"\x1b[2m", self.size.width, "", False)
         row = self._rows[y] if y < len(self._rows) else Strip.blank(0)
         return row.crop_extend(0, self.size.width, Style()).apply_style(self.rich_style)

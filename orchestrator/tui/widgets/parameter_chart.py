@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+from textual.app import ComposeResult
+from textual.containers import Vertical
+
 from orchestrator.client.phrases import number
 from orchestrator.client.sweep_reports import Sweep
-from orchestrator.tui.widgets.chart import Curve, Drawing
+from orchestrator.tui.text import line, words
+from orchestrator.tui.widgets.bars import Bar
+from orchestrator.tui.widgets.chart import Chart, Curve, Drawing
 
 _LOG_RATIO = 10  # values this far apart, as learning rates are, get a log scale
 _LARGEST = 1e150
@@ -27,6 +32,21 @@ def against_result(sweep: Sweep, parameter: str) -> Drawing:
     best = [point for point, trial in zip(points, trials, strict=True) if trial == sweep["best"]]
     return Drawing(
         [Curve(points, "blue", "●"), Curve(best, "bold green", "★")],
+        thin=False,
         log_x=bool(places) and not categories and 0 < min(places) * _LOG_RATIO <= max(places),
         categories=categories,
     )
+
+
+class ParameterChart(Vertical):
+    def compose(self) -> ComposeResult:
+        self._title, self._chart = Bar(), Chart()
+        yield from (self._title, self._chart)
+
+    def show(self, sweep: Sweep | None, parameter: str | None) -> None:
+        if sweep and sweep["best"] and parameter:
+            self._title.show(line((f" {sweep['metric']}", "bold"), " against ", (parameter, "bold")))
+            self._chart.draw(against_result(sweep, parameter))
+        else:
+            self._title.show(line())
+            self._chart.explain(words("No trial has a result yet." if sweep else ""))

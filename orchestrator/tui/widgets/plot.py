@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from rich.markup import escape
-from textual_plot import HiResMode, NumericAxisFormatter, PlotWidget
+from textual_plot import AxisFormatter, HiResMode, PlotWidget
 
 from orchestrator.protocol.curves import HIGH, LOW, MEAN, X, thinned
 from orchestrator.tui.text import line
@@ -31,30 +31,34 @@ def _short(value: float, digits: int) -> str:
     return f"{value / scale:.{digits}g}{unit}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
 
 
-class Axis(NumericAxisFormatter):
+def _round_numbers(low: float, high: float, most: int) -> list[float]:
+    least = (high - low) / most
+    step = next(s for m in (1, 2, 5, 10, 20) if (s := m * 10.0 ** math.floor(math.log10(least))) >= least)
+    return [count * step for count in range(math.ceil(low / step), math.floor(high / step) + 1)]
+
+
+class Axis(AxisFormatter):
     """Ticks that fit the room. On a log scale, positions are exponents."""
 
     def __init__(self, room: int, log: bool, categories: Sequence[str] = ()) -> None:
-        self._room, self._log, self._categories = max(2, room), log, categories
+        self._room, self._log, self._categories = max(3, room), log, categories
 
     def get_ticks(self, min_: float, max_: float, max_ticks: int = 8) -> list[float]:
         if self._categories:
             return list(map(float, range(len(self._categories))))
-        if self._log and max_ - min_ < 0.8:
-            ticks = [math.log10(tick) for tick in super().get_ticks(10**min_, 10**max_) if tick > 0]
-        elif self._log:
-            within = (1, 3) if max_ - min_ < self._room / 2 else (1,)
-            ticks = [e + math.log10(m) for e in range(math.floor(min_), math.ceil(max_) + 1) for m in within]
-        else:
-            ticks = super().get_ticks(min_, max_)
-        ticks = [tick for tick in ticks if min_ <= tick <= max_]
-        return ticks[:: math.ceil(len(ticks) / self._room) or 1]
+        if not self._log:
+            return _round_numbers(min_, max_, self._room)
+        if max_ - min_ < 0.8:
+            return [math.log10(tick) for tick in _round_numbers(10**min_, 10**max_, self._room)]
+        if max_ - min_ > self._room / 2:
+            return [tick for tick in _round_numbers(min_, max_, self._room) if round(tick, 6).is_integer()]
+        decades = range(math.floor(min_), math.ceil(max_))
+        return [tick for e in decades for tick in (e, e + math.log10(3)) if min_ <= tick <= max_]
 
     def get_labels_for_ticks(self, ticks: Sequence[float]) -> list[str]:
         if self._categories:
             return [escape(line(name[:12]).plain.rstrip("\\")) for name in self._categories]
-        largest = max(map(abs, ticks), default=0)
-        values = [10**tick if self._log else tick if abs(tick) > largest * 1e-9 else 0 for tick in ticks]
+        values = [10.0**tick if self._log else tick for tick in ticks]
         digits = next((d for d in range(3, 7) if len({_short(v, d) for v in values}) == len(values)), 6)
         return [_short(value, digits) for value in values]
 
@@ -84,19 +88,19 @@ class Plot(PlotWidget, can_focus=False, inherit_bindings=False):
     def draw(self, drawing: Drawing) -> None:
         self._drawing = drawing
         self.clear()
-        self.set_x_formatter(Axis(self.size.width // 12, drawing.log_x, drawing.categories))
-        self.set_y_formatter(Axis(self.size.height // 2, drawing.log_y))
+        self.set_x_formatter(Axis(self.size.width // 9, drawing.log_x, drawing.categories))
+        self.set_y_formatter(Axis(min(12, self.size.height // 2), drawing.log_y))
         xs: list[float] = []
         ys: list[float] = []
         for curve in drawing.curves:
             x, y = self._add(curve, drawing)
             xs, ys = xs + x, ys + y
-        self.set_xlimits(*_limits(xs, 0.08 if any(curve.marker for curve in drawing.curves) else 0))
+        self.set_xlimits(*_limits(xs, 0 if drawing.thin else 0.08))
         self.set_ylimits(*_limits(ys, 0.02))
 
     def _add(self, curve: Curve, drawing: Drawing) -> tuple[list[float], list[float]]:
         """Returns the places that it took."""
-        points = curve.points if curve.marker else thinned(curve.points, max(20, self.size.width))
+        points = thinned(curve.points, max(20, self.size.width)) if drawing.thin else curve.points
         x = _scaled([point[X] for point in points], drawing.log_x)
         y = _scaled(smoothed([point[MEAN] for point in points], drawing.smoothing), drawing.log_y)
         if curve.marker or len(points) == 1:

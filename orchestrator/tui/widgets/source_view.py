@@ -18,6 +18,7 @@ from orchestrator.tui.widgets.lines_view import Entry, LinesView
 
 _CONTEXT_LINES = 80
 _MAX_COLUMNS = 400
+_INDENT = re.compile(r"^ +")
 _DEFINITION = re.compile(r"\s*(?:def|class) \w+[(:]")
 
 
@@ -36,6 +37,7 @@ def _coloured(excerpt: SourceExcerpt, marks: Mapping[int, tuple[str, str]]) -> t
     from rich.syntax import Syntax
 
     lines = [printable(text[:_MAX_COLUMNS].replace("\n", " ")).expandtabs() for text in excerpt["lines"]]
+    lines = [_INDENT.sub(lambda spaces: spaces[0][::2], text) for text in lines]  # torch nests deeply
     before = lines[: max(0, excerpt["line"] - excerpt["first_line"] - 20)]
     # From a definition, since an excerpt that begins inside a docstring would be coloured inside out.
     skip = next((index for index, text in enumerate(before) if _DEFINITION.match(text)), 0)

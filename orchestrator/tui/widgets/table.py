@@ -29,6 +29,8 @@ class Column(Generic[Row]):
     needs: int = 0  # a narrower table leaves it out
     right: bool = False
     order: Callable[[Row], Any] | None = None
+    # What it returns, if anything, fills the rest of the line. It is given the table's width.
+    spill: Callable[[Row, int], Sequence[Piece]] | None = None
 
 
 class Table(ScrollView, Generic[Row], can_focus=True):
@@ -71,6 +73,7 @@ class Table(ScrollView, Generic[Row], can_focus=True):
         self.rows: Sequence[Row] = []
         self.cursor = 0
         self.title_marks: dict[str, str] = {}
+        self.when_empty = ""
         self._key = key
         self._steered = False
         self._columns_now: list[tuple[Column[Row], int]] = []
@@ -114,7 +117,7 @@ class Table(ScrollView, Generic[Row], can_focus=True):
                 self.refresh(Region(0, y, self.size.width, 1))
 
     def action_move(self, by: int) -> None:
-        before, self._steered = self.cursor, True
+        before, self._steered = self.cursor, bool(self.rows)
         self.cursor = max(0, min(len(self.rows) - 1, self.cursor + by))
         self._reveal_cursor()
         if self.cursor != before:
@@ -166,7 +169,7 @@ class Table(ScrollView, Generic[Row], can_focus=True):
     def _layout(self) -> list[tuple[Column[Row], int]]:
         columns = self.columns_shown
         used = 1 + sum(column.width + _GAP for column in columns) - _GAP
-        spare = max(0, self.scrollable_content_region.width - used)
+        spare = max(0, self.scrollable_content_region.width - used - 1)
         shares = sum(column.grow for column in columns) or 1
         return [(column, column.width + spare * column.grow // shares) for column in columns]
 
@@ -179,8 +182,13 @@ class Table(ScrollView, Generic[Row], can_focus=True):
             titles = (column.title + self.title_marks.get(column.title, "") for column, _ in layout)
             return "table--header", [([t], w, c.right) for t, (c, w) in zip(titles, layout, strict=True)]
         if index >= len(self.rows):
-            return None, []
-        cells = [(column.cell(self.rows[index], width), width, column.right) for column, width in layout]
+            return None, [([(self.when_empty, "dim")], self.size.width, False)] if y == 1 else []
+        row, cells = self.rows[index], []
+        for place, (column, width) in enumerate(layout):
+            if column.spill and (pieces := column.spill(row, self.size.width)):
+                cells.append((pieces, sum(rest + _GAP for _, rest in layout[place:]) - _GAP, False))
+                break
+            cells.append((column.cell(row, width), width, column.right))
         return "table--cursor" if index == self.cursor and self.can_focus else None, cells
 
     def render_lines(self, crop: Region) -> list[Strip]:
