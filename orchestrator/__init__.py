@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from orchestrator.client.reporter import Reporter
     from orchestrator.client.submissions import LaunchUnknown
     from orchestrator.client.sweep_reports import Playbook, Sweep
+    from orchestrator.client.transfers import TransferIncomplete
     from orchestrator.protocol.errors import NotFound, OrchestratorError, Unreachable, UsageError
     from orchestrator.protocol.views import Run
 
@@ -22,6 +23,7 @@ __all__ = [
     "Reporter",
     "Run",
     "Sweep",
+    "TransferIncomplete",
     "Unreachable",
     "UsageError",
 ]
@@ -30,6 +32,7 @@ _MODULES = (
     "client.reporter",
     "client.submissions",
     "client.sweep_reports",
+    "client.transfers",
     "protocol.errors",
     "protocol.views",
 )

@@ -48,7 +48,9 @@ class Researcher:
         self.project.mkdir(parents=True)
         subprocess.run(["git", "init", "-q", self.project], check=True)
         inherited = {
-            k: v for k, v in os.environ.items() if not k.startswith(("ORCHESTRATOR_", "SSH_", "XDG_"))
+            k: v
+            for k, v in os.environ.items()
+            if not k.startswith(("ORCHESTRATOR_", "SSH_", "XDG_", "PYTHON"))
         }
         self.env = {
             **inherited,

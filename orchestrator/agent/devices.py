@@ -13,7 +13,8 @@ from orchestrator.protocol.checks import Check
 from orchestrator.protocol.files import read_bytes
 
 PASS_UVM = (
-    "On the node run `nvidia-modprobe -u -c 0`, pass the device by path (`pct set {vmid} --devN /dev/nvidia-uvm`, "
+    "On the node run `nvidia-modprobe -u -c 0`, pass the device by path (`pct set {vmid} --devN "
+    "/dev/nvidia-uvm`, "
     "with a free N) in place of any lxc.* lines for it, and restart the container. To last over reboots, run "
     "that modprobe in a unit ordered before pve-guests.service."
 )
@@ -70,9 +71,15 @@ def check_nodes(vmid: int | None, dev: str = "/dev", proc: str = "/proc") -> Che
         problems = {path: _cannot_open(path) for path in paths[-2:]}
     for path, problem in problems.items():
         if problem:
-            fix = f"On the node: pct set {vmid} --devN {path},mode=0666 (with a free N), then restart the container."
+            fix = (
+                f"On the node: pct set {vmid} --devN {path},mode=0666 (with a free N), then restart the "
+                "container."
+            )
             if not vmid:
-                fix = "Run `nvidia-smi` and `nvidia-modprobe -u -c 0` as root to make the nodes, and check their modes."
+                fix = (
+                    "Run `nvidia-smi` and `nvidia-modprobe -u -c 0` as root to make the nodes, and check "
+                    "their modes."
+                )
             return checks.failed(
                 "device nodes", problem, PASS_UVM.format(vmid=vmid) if vmid and path == uvm else fix
             )

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from orchestrator.cli.terminal import printable, say
+from orchestrator.cli.terminal import say
 from orchestrator.client import Client
+from orchestrator.client.phrases import printable
 from orchestrator.client.reporter import Reporter
 from orchestrator.config import inventory as inventories
 from orchestrator.protocol.errors import OrchestratorError

@@ -7,17 +7,12 @@ import textwrap
 
 from orchestrator.cli.terminal import show, show_table
 from orchestrator.client.diagnoses import Checkup, Diagnosis, Finding
-from orchestrator.client.sources import RaiseSite, SourceExcerpt, SourceMatch, Statement
+from orchestrator.client.phrases import comparison, headline, where
+from orchestrator.client.sources import RaiseSite, SourceExcerpt, SourceMatch
 
 _WIDTH = 100
 _SHOWN_STATE = 3
 _MARKS = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": "dim"}
-
-
-def _where(statement: Statement) -> str:
-    return f"{statement['file']}:{statement['line']}" + (
-        f" in {statement['function']}" if statement["function"] else ""
-    )
 
 
 def _paragraph(text: str, label: str = "") -> None:
@@ -36,7 +31,7 @@ def show_excerpt(excerpt: SourceExcerpt) -> None:
 
 
 def show_site(site: RaiseSite, label: str = "", *, with_state: bool = True) -> None:
-    show(label, (_where(site), "magenta"))
+    show(label, (where(site), "magenta"))
     show(textwrap.indent(site["source"], "    "))
     for guard in site["guards"]:
         show((f"  when (line {guard['line']}): ", "dim"), " ".join(guard["text"].split()))
@@ -56,36 +51,18 @@ def show_site(site: RaiseSite, label: str = "", *, with_state: bool = True) -> N
             )
 
 
-def _headline(finding: Finding) -> str:
-    said = ": ".join(filter(None, (finding["exception"], finding["message"])))
-    extras = [
-        *([f"rank {finding['rank']}"] if finding["rank"] is not None else []),
-        *filter(None, [finding["repeats"]]),
-    ]
-    return said + (f" ({'; '.join(extras)})" if extras else "")
-
-
-def _comparison(diagnosis: Diagnosis) -> str:
-    previous = diagnosis["previous"]
-    if not previous or not previous["same_failure"]:
-        return ""
-    unchanged = previous["same_code"] and previous["same_command"]
-    outcome = "the code and command were the same" if unchanged else "the change between them did not fix it"
-    return f"Same failure as the previous run, {previous['run']}; {outcome}."
-
-
 def show_brief(diagnosis: Diagnosis) -> None:
     """The few lines with which a failed run ends."""
     if diagnosis["kind"] == "none":
         return
     site, relay, own = diagnosis["raise_site"], diagnosis["passed_on_by"], diagnosis["own_code"]
-    show((f"{diagnosis['kind']}: ", "red"), textwrap.shorten(_headline(diagnosis), 300), to=sys.stderr)
+    show((f"{diagnosis['kind']}: ", "red"), textwrap.shorten(headline(diagnosis), 300), to=sys.stderr)
     lines = [
         own and f"Your code: {own['file']}:{own['line']}",
         site
-        and f"Raised at {_where(site)}"
+        and f"Raised at {where(site)}"
         + (f"; {relay['file']}:{relay['line']} only passes it on." if relay else ""),
-        _comparison(diagnosis),
+        comparison(diagnosis),
         diagnosis["advice"],
         f"More: orchestrator why {diagnosis['run']}",
     ]
@@ -95,14 +72,14 @@ def show_brief(diagnosis: Diagnosis) -> None:
 
 def show_finding(finding: Finding) -> None:
     show(
-        (finding["kind"], "green" if finding["kind"] == "none" else "red"), f"  {_headline(finding)}".rstrip()
+        (finding["kind"], "green" if finding["kind"] == "none" else "red"), f"  {headline(finding)}".rstrip()
     )
     _paragraph(finding["explanation"])
 
 
 def show_diagnosis(diagnosis: Diagnosis) -> None:
     show_finding(diagnosis)
-    _paragraph(_comparison(diagnosis))
+    _paragraph(comparison(diagnosis))
     if diagnosis["evidence"]:
         show("\n", ("Evidence", "bold"))
         for evidence in diagnosis["evidence"]:
@@ -119,7 +96,7 @@ def show_diagnosis(diagnosis: Diagnosis) -> None:
             "\n",
             ("The traceback's last frame only passes the error on", "bold"),
             ": ",
-            (_where(relay), "magenta"),
+            (where(relay), "magenta"),
         )
         show(textwrap.indent(relay["source"], "    "))
     if site := diagnosis["raise_site"]:

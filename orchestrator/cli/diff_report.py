@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from orchestrator.cli.run_report import STATE_COLOURS, number
 from orchestrator.cli.terminal import Cell, show, show_table
+from orchestrator.client.phrases import PATCH_COLOURS, STATE_COLOURS, number
 from orchestrator.client.results.comparison import Diff
 from orchestrator.protocol.records import Value
 from orchestrator.protocol.views import Run
 
-_LINE_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _WIDEST_CELL = 44
 
 
@@ -69,4 +68,4 @@ def show_diff(diff: Diff, patches: bool) -> None:
     for patch in filter(None, (change["patch"] for change in diff["code"] if patches)):
         show()
         for index, line in enumerate(patch.split("\n")[:-1]):
-            show((line, "bold" if index < 2 else _LINE_COLOURS.get(line[:1])))
+            show((line, "bold" if index < 2 else PATCH_COLOURS.get(line[:1])))

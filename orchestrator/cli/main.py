@@ -116,11 +116,13 @@ def _say_goodbye(interruption: BaseException) -> None:
         run = interruption.run_id
         if interruption.confirmed:
             say(
-                f"Detached: {run} goes on. `orchestrator {interruption.resume} {run}` follows it, `orchestrator stop {run}` ends it."
+                f"Detached: {run} goes on. `orchestrator {interruption.resume} {run}` follows it, "
+                f"`orchestrator stop {run}` ends it."
             )
         else:
             say(
-                f"Interrupted during the launch, so it is not known whether {run} was started. Look: orchestrator show {run}"
+                f"Interrupted during the launch, so it is not known whether {run} was started. "
+                f"Look: orchestrator show {run}"
             )
 
 

@@ -12,6 +12,7 @@ from orchestrator.cli import common, diagnosis_report, run_report, sweep_report
 from orchestrator.cli.launch import conclude, detach_option
 from orchestrator.cli.terminal import LogWriter, say, show, show_json, show_table
 from orchestrator.client import Client
+from orchestrator.client.phrases import number
 
 _set_option = click.option(
     "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="A variable, `target`, or STEP.key."
@@ -32,7 +33,7 @@ def _present_step(client: Client, verb: str, result: Any, explained_later: bool)
     elif verb == "src_grep":
         diagnosis_report.show_matches(result)
     elif verb == "metrics" and result:
-        show(" ".join(f"{name}={run_report.number(value)}" for name, value in result[-1].items()))
+        show(" ".join(f"{name}={number(value)}" for name, value in result[-1].items()))
 
 
 @click.command()
@@ -103,7 +104,8 @@ def add(playbook: str, cron: str, overrides: tuple[str, ...], target: str | None
     if as_json:
         return show_json(added)
     return show(
-        f"Schedule {added['id']} on {added['node']} runs snapshot {added['snapshot'][:12]}; later edits do not reach it.\n"
+        f"Schedule {added['id']} on {added['node']} runs snapshot {added['snapshot'][:12]}; "
+        "later edits do not reach it.\n"
         f"Next firing: {added['next'].replace('T', ' ')} ({added['zone']})."
     )
 

@@ -6,8 +6,8 @@ import html
 import math
 from collections.abc import Callable, Iterable, Sequence
 
-from orchestrator.cli.run_report import moment, number
 from orchestrator.cli.sweep_report import parameter_names, remark, summary
+from orchestrator.client.phrases import moment, number
 from orchestrator.client.sweep_reports import Sweep, leaderboard
 
 _COLOURS = ("#2563eb", "#d97706", "#059669", "#db2777", "#7c3aed")
@@ -69,7 +69,8 @@ def _chart(
         for at, name in marks
     ]
     parts.append(
-        f'<text x="{width / 2 + 25}" y="{height - 6}" text-anchor="middle" font-weight="bold">{_text(label)}</text>'
+        f'<text x="{width / 2 + 25}" y="{height - 6}" text-anchor="middle" '
+        f'font-weight="bold">{_text(label)}</text>'
     )
     return (
         f'<svg role="img" width="{width}" viewBox="0 0 {width} {height}">{"".join(parts)}{draw(x, y)}</svg>'
@@ -126,15 +127,20 @@ def render(sweep: Sweep, curves: dict[str, list[list[float]]]) -> str:
         if trial["sound"] and trial["run"] and sweep["metric"]
     ]
     title = _text(f"Sweep {sweep['name'] or sweep['id']}")
-    byline = f"{sweep['id']}, by {sweep['owner']}, submitted {moment(sweep['created'])}: {sweep['state']}. {summary(sweep)}"
+    byline = (
+        f"{sweep['id']}, by {sweep['owner']}, submitted {moment(sweep['created'])}: {sweep['state']}. "
+        f"{summary(sweep)}"
+    )
     parts = [f"<h1>{title}</h1><p>{_text(byline)}</p>"]
     if drawable := {run: curve for run, curve in curves.items() if len(curve) > 1}:
         parts.append(
-            f"<h2>{_text(metric)} during each trial; the best are in their leaderboard colours</h2>{_curves(top, drawable)}"
+            f"<h2>{_text(metric)} during each trial; the best are in their leaderboard "
+            f"colours</h2>{_curves(top, drawable)}"
         )
     if sweep["best"]:
         parts.append(
-            f"<h2>{_text(metric)} against each parameter</h2>{''.join(_against(sweep, name) for name in names[:12])}"
+            f"<h2>{_text(metric)} against each "
+            f"parameter</h2>{''.join(_against(sweep, name) for name in names[:12])}"
         )
     if sweep["failures"]:
         groups = [
@@ -158,5 +164,8 @@ def render(sweep: Sweep, curves: dict[str, list[list[float]]]) -> str:
         for trial in ranked
     ]
     parts.append(f"<h2>Leaderboard</h2>{_table(['Run', 'State', metric, *names, 'Note'], rows)}")
-    head = f'<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>{title}</title><style>{_STYLE}</style>'
+    head = (
+        '<meta charset="utf-8"><meta name="viewport" '
+        f'content="width=device-width"><title>{title}</title><style>{_STYLE}</style>'
+    )
     return f'<!doctype html><html lang="en"><head>{head}</head><body>{"".join(parts)}</body></html>\n'

@@ -8,8 +8,8 @@ import re
 import sys
 from typing import TextIO
 
-from orchestrator.cli.run_report import STATE_COLOURS, number
-from orchestrator.cli.terminal import Cell, printable, show, show_table
+from orchestrator.cli.terminal import Cell, show, show_table
+from orchestrator.client.phrases import STATE_COLOURS, number, printable
 from orchestrator.client.sweep_reports import Playbook, Sweep, TrialReport, leaderboard
 from orchestrator.protocol.units import counted
 
@@ -33,7 +33,10 @@ def summary(sweep: Sweep) -> str:
     )
     note = f" Cut short: {sweep['note'].rstrip('.')}." if sweep["note"] else ""
     stale = " A node does not answer, so its trials are missing." if sweep["stale"] else ""
-    return f"{goal}{good} of {counted(len(sweep['trials']), 'trial')} good, {sweep['gpu_hours']:.2f} GPU-hours.{note}{stale}"
+    return (
+        f"{goal}{good} of {counted(len(sweep['trials']), 'trial')} good, {sweep['gpu_hours']:.2f} "
+        f"GPU-hours.{note}{stale}"
+    )
 
 
 def show_sweep(sweep: Sweep) -> None:

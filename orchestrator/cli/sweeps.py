@@ -7,9 +7,9 @@ import sys
 import click
 
 from orchestrator.cli import common, sweep_report
-from orchestrator.cli.run_report import STATE_COLOURS, moment
 from orchestrator.cli.terminal import Cell, say, show_json, show_table
 from orchestrator.cli.watch import grace_option, report_stop
+from orchestrator.client.phrases import STATE_COLOURS, moment
 from orchestrator.protocol.files import write_atomically
 
 

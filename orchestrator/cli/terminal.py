@@ -13,16 +13,11 @@ from typing import Any, TextIO
 
 import click
 
-_CONTROLS = {code: f"\\x{code:02x}" for code in (*range(0x20), *range(0x7F, 0xA0)) if code not in (9, 10)}
-_CONTROLS |= {code: f"\\u{code:04x}" for code in (*range(0x202A, 0x202F), *range(0x2066, 0x206A))}
-_SEQUENCE = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[ -/]*[0-~])?|[\x00-\x07\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f-\x9f]"
+from orchestrator.client.phrases import CONTROL_SEQUENCE, Tinted, printable
+
 _HARMLESS = r"\x1b\[(?:[0-9;:]*m|[012]?K|1?A)"  # colours, and what progress bars need to redraw
 _UNFINISHED = r"\x1b(?:\[[0-?]{0,64}|[\]PX^_][^\x07\x1b\n]{0,256})?\Z"
-Cell = str | tuple[str, str | None]  # text, and perhaps its colour
-
-
-def printable(text: str) -> str:
-    return text.translate(_CONTROLS).encode(errors="backslashreplace").decode()
+Cell = str | Tinted
 
 
 def paint(text: str, colour: str | None, stream: TextIO | None = None) -> str:
@@ -71,9 +66,12 @@ def show_table(
 ) -> None:
     """Aligned columns, less those that are empty. On a terminal, the last is cut to fit."""
     stream = to or sys.stdout
-    table = [[(cell, None) if isinstance(cell, str) else cell for cell in row] for row in rows]
+    table: list[list[Tinted]] = [
+        [(cell, None) if isinstance(cell, str) else cell for cell in row] for row in rows
+    ]
     used = [index for index in range(len(table[0]) if table else 0) if any(row[index][0] for row in table)]
-    table = ([[(title, "bold") for title in header]] if header and table else []) + table
+    if header and table:
+        table.insert(0, [(title, "bold") for title in header])
     table = [
         [(printable(row[i][0]).replace("\n", "\\n").replace("\t", " "), row[i][1]) for i in used]
         for row in table
@@ -95,7 +93,9 @@ def show_table(
 
 
 class LogWriter:
-    """A job's bytes: untouched into a pipe or file; on a terminal, less any sequence that could command it."""
+    """A job's bytes: untouched into a pipe or file; on a terminal, less any sequence that could
+    command it.
+    """
 
     def __init__(self, stream: TextIO | None = None) -> None:
         self._stream = stream or sys.stdout
@@ -110,7 +110,7 @@ class LogWriter:
             cut = re.search(_UNFINISHED, text[-300:])
             self._held = cut[0] if cut else ""
             text = text[: len(text) - len(self._held)]
-            data = re.sub(f"({_HARMLESS})|{_SEQUENCE}", r"\1", text).encode()
+            data = re.sub(f"({_HARMLESS})|{CONTROL_SEQUENCE}", r"\1", text).encode()
             self._line_open = not text.endswith("\n") if text else self._line_open
         self._stream.buffer.write(data)
         self._stream.buffer.flush()

@@ -52,7 +52,10 @@ class Base:
         owner: str | None = None,
         reporter: Reporter | None = None,
     ) -> None:
-        """`cwd` stands for the folder in which a command would be typed. A client may be shared between threads."""
+        """`cwd` stands for the folder in which a command would be typed.
+
+        A client may be shared between threads.
+        """
         try:
             self.cwd = os.path.realpath(os.getcwd() if cwd is None else cwd, strict=True)
         except OSError:

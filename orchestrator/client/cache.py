@@ -17,7 +17,8 @@ _MAX_RUNS = 500
 
 class RunCache:
     def __init__(self, home: str, node: Endpoint) -> None:
-        self._folder = f"{home}/cache/runs/{digest(json.dumps([node['host'], node['port'], node['user']]).encode())[:16]}"
+        login = json.dumps([node["host"], node["port"], node["user"]])
+        self._folder = f"{home}/cache/runs/{digest(login.encode())[:16]}"
 
     def _write(self, name: str, data: bytes) -> None:
         with contextlib.suppress(OSError):  # a full laptop must not hide a run

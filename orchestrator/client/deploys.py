@@ -76,8 +76,10 @@ class Deploys(Base):
             )
         return snapshot
 
-    def _trainer_snapshot(self) -> Snapshot:
-        return scan.scan_package(os.path.dirname(code.PACKAGE), "trainer", self.home)
+    def _snapshots(self, trainer: bool) -> list[Snapshot]:
+        """The project's, and perhaps the bundled trainer's."""
+        bundled = [scan.scan_package(os.path.dirname(code.PACKAGE), "trainer", self.home)] if trainer else []
+        return [self._snapshot(), *bundled]
 
     def _site(self, target: Target) -> str:
         node = self.inventory["nodes"][target["node"]]
@@ -109,7 +111,10 @@ class Deploys(Base):
     def _send(
         self, target: Target, snapshot: Snapshot, dry_run: bool = False, *, guess: bool = True
     ) -> list[Piece]:
-        """Returns what was missing. Objects arrive whole or not at all, so after a cut it goes on from there."""
+        """Returns what was missing.
+
+        Objects arrive whole or not at all, so after a cut it goes on from there.
+        """
         if guess and not dry_run and (small := self._guess(target, [snapshot])):
             with contextlib.suppress(SnapshotIncomplete):
                 added = set(
@@ -146,8 +151,7 @@ class Deploys(Base):
         totals = list(itertools.accumulate(sum(piece.size for piece in batch) for batch in batches))
 
         def requests() -> Iterator[Request]:
-            for batch in batches:
-                arguments, payload = upload.pack([upload.read(snapshot, piece) for piece in batch])
+            for arguments, payload in upload.packed(snapshot, batches):
                 yield (
                     "container.call",
                     {"place": target["place"], "op": "snapshots.put", "args": arguments},

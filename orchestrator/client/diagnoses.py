@@ -161,7 +161,9 @@ class Diagnoses(Base):
         )
 
     def stacks(self, run: RunLike = "last", *, target: str | None = None) -> Stacks:
-        """Every thread of every Python process of a live run; or, once it has ended, the stacks that were saved."""
+        """Every thread of every Python process of a live run; or, once it has ended, the stacks
+        that were saved.
+        """
         node, reference = self._locate(run, target)
         run_id = self._ask_node(node, "runs.show", run=reference, who=self._who).result["id"]
         capture = conform(

@@ -33,6 +33,7 @@ Member = tuple[str, str]  # a node, and a run's id
 
 class _Listening(TypedDict):
     port: int
+    free_port: int
     addresses: list[str]
 
 
@@ -100,7 +101,7 @@ def _meeting_point(client: Runs, targets: list[Target]) -> tuple[str, int]:
                 f"{target['place']['target']} cannot reach {first} (tried {', '.join(tried)}).",
                 "Put the containers on one bridge or routed network, and open the firewall between them.",
             )
-    return addresses[0], listening["port"]
+    return addresses[0], listening["free_port"]
 
 
 def _submissions(
@@ -148,7 +149,7 @@ def launch(client: Runs, record: Record, options: RunOptions, trainer: bool) -> 
         raise UsageError(
             "--after, --input and --replace must be in reach of every member.", "Leave them out."
         )
-    snapshots = [client._snapshot(), *([client._trainer_snapshot()] if trainer else [])]
+    snapshots = client._snapshots(trainer)
     client._pin(record, snapshots, trainer)
     by_node = _submissions(client, record, options, targets)
     all_of(
@@ -163,7 +164,8 @@ def launch(client: Runs, record: Record, options: RunOptions, trainer: bool) -> 
                 found: Record = client._ask_node(node, "runs.record", run=run_id, who=client._who).result
                 if not found["placement"]:
                     raise OrchestratorError(
-                        f"A job that spans nodes needs room on all at once, and one is {found['queue_reason']}.",
+                        "A job that spans nodes needs room on all at once, and one is "
+                        f"{found['queue_reason']}.",
                         "Nothing was started. Try again when `orchestrator targets` shows room.",
                     )
             for node in by_node:

@@ -101,7 +101,10 @@ class Links:
             raise
 
     def call(self, node: str, op: str, args: dict[str, Any], payload: bytes = b"") -> Reply:
-        """For requests that can be repeated. A link found dead at once is replaced; a silent node is not waited for twice."""
+        """For requests that can be repeated.
+
+        A link found dead at once is replaced; a silent node is not waited for twice.
+        """
         started = time.monotonic()
         failed_at, failure = self._slow_failures.get(node, (0.0, None))
         if failure and started - failed_at < _QUICK_SECONDS:
@@ -117,7 +120,9 @@ class Links:
         return self.call_once(node, op, args, payload)
 
     def pipeline(self, node: str, requests: Iterable[Request]) -> Iterator[Reply]:
-        """Replies in order, with several requests under way, so that bulk data is not paced by round trips."""
+        """Replies in order, with several requests under way, so that bulk data is not paced by
+        round trips.
+        """
         peer, calls = self.peer(node), deque[Call]()
         try:
             for request in requests:

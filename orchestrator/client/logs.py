@@ -53,7 +53,10 @@ class Logs(Base):
         grep: str | None = None,
         wait: float = 0,
     ) -> LogChunk:
-        """One piece of a log, from `offset` or from its last `tail` lines. Waits up to `wait` seconds for news."""
+        """One piece of a log, from `offset` or from its last `tail` lines.
+
+        Waits up to `wait` seconds for news.
+        """
         node, reference = self._locate(run)
         reason = None if isinstance(run, str) else run["queue_reason"]
         query = {"offset": offset, "size": size, "tail": tail, "grep": grep, "wait": wait, "insist": not wait}
@@ -91,7 +94,9 @@ class Logs(Base):
                 == target
             ):
                 return self._log_of(*member, follow, tail, grep)[1]
-        return gangs.logs(self, members, lambda *member: self._log_of(*member, follow, tail, grep)[1], follow)
+        return gangs.logs(
+            self, members, lambda node, run: self._log_of(node, run, follow, tail, grep)[1], follow
+        )
 
     def _log_of(
         self, node: str, reference: str, follow: bool, tail: int | None, grep: str | None

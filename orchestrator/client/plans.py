@@ -35,7 +35,7 @@ _INSPECTIONS = ("logs", "diagnose", "metrics", "src_grep", "src_locate", "doctor
 
 def deal(search: Search, weights: list[int]) -> list[Search]:
     """Shares a sweep's trials and its `max_parallel` among nodes, in proportion. Some may get none."""
-    shares = [Search(**{**search, "numbers": [], "params": []}) for _ in weights]  # type: ignore[typeddict-item]
+    shares = [Search(**{**search, "numbers": [], "params": []}) for _ in weights]
     if limit := search["max_parallel"]:
         slots = [0] * len(weights)
         for _ in range(limit):
@@ -144,10 +144,7 @@ class PlanRun:
     def _prepare(self, spread: bool) -> tuple[list[Snapshot], list[tuple[list[Target], Submission]]]:
         client = self._client
         self._link_steps()
-        snapshots = [
-            client._snapshot(),
-            *([client._trainer_snapshot()] if any(step.trainer for step in self._queued) else []),
-        ]
+        snapshots = client._snapshots(any(step.trainer for step in self._queued))
         self._identity["created"] = time.time()  # after its steps, so that it is `last`
         submissions = []
         for node, share in self._shares(spread).items():
@@ -202,7 +199,10 @@ class PlanRun:
                     if step.search
                     else ""
                 )
-                detail = f"{trials}on {', '.join(t['place']['target'] for t in targets)}: {shlex.join(record['job']['command'])}"
+                detail = (
+                    f"{trials}on {', '.join(t['place']['target'] for t in targets)}: "
+                    f"{shlex.join(record['job']['command'])}"
+                )
             steps.append(
                 StepReport(
                     verb=step.verb, id=None, name=step.options.get("name"), state="queued", detail=detail
@@ -244,7 +244,8 @@ class PlanRun:
         try:
             for step in self._plan.steps:
                 failed = any(report["state"] != "succeeded" for report in reports)
-                step_id, state, detail = None, "stopped", "skipped"
+                state: State = "stopped"
+                step_id, detail = None, "skipped"
                 if step.verb in QUEUED_VERBS and (nodes or not failed):
                     nodes = nodes or self._submit()
                     step_id, detail = next(records)["id"], ""
@@ -255,7 +256,7 @@ class PlanRun:
                     StepReport(
                         verb=step.verb, id=step_id, name=step.options.get("name"), state=state, detail=detail
                     )
-                )  # type: ignore[typeddict-item]
+                )
         except KeyboardInterrupt as interruption:
             if not nodes and not isinstance(interruption, Detached):
                 raise

@@ -54,7 +54,8 @@ class Playbooks(Sweeps):
         follow: Output | None = None,
         on_step: Callable[[str, Any], object] = lambda verb, result: None,
     ) -> Playbook:
-        """Checks a playbook (a file, or its content as a dict), deploys once, and submits every queued step at once.
+        """Checks a playbook (a file, or its content as a dict), deploys once, and submits every
+        queued step at once.
 
         Unless told to `detach`, it then waits for each step in turn: `follow` gets the runs' output, and
         `on_step` each step's verb and result.
@@ -74,7 +75,9 @@ class Playbooks(Sweeps):
         overrides: Mapping[str, object] | None = None,
         target: str | None = None,
     ) -> ScheduleReport:
-        """Pins the playbook and today's code on the node, whose own cron then submits them, in its time zone."""
+        """Pins the playbook and today's code on the node, whose own cron then submits them, in
+        its time zone.
+        """
         from orchestrator.protocol.cron import parse
 
         return self._plan(playbook, overrides, target).schedule(parse(cron).text)

@@ -6,14 +6,10 @@ import os
 from typing import TYPE_CHECKING, TypedDict
 
 from orchestrator.client.base import RunLike
-from orchestrator.client.deploys import RESCANS
 from orchestrator.client.diagnoses import Diagnoses
-from orchestrator.client.logs import chunk_of
 from orchestrator.client.results.container import Container
 from orchestrator.client.runs import Output, Runs
-from orchestrator.client.snapshot.upload import FileChanged
 from orchestrator.config.inventory import Target
-from orchestrator.protocol.batches import Step, Submission
 from orchestrator.protocol.errors import OrchestratorError, SnapshotIncomplete, UsageError
 from orchestrator.protocol.parallel import all_of, each
 from orchestrator.protocol.records import Git, Record, has_ended, is_waiting, place_of
@@ -80,20 +76,8 @@ class Repeats(Diagnoses, Runs):
         if not latest_code:
             self._hold_code(container, old)
         targets = [Target(node=container.node, place=container.place, groups=[])]
-        submission = Submission(steps=[Step(record=record, search=None)], playbook=None)
         trainer = old["job"]["trainer"] is not None
-        for rescans_left in reversed(range(RESCANS)):
-            snapshots = []
-            if latest_code:
-                snapshots = [self._snapshot(), *([self._trainer_snapshot()] if trainer else [])]
-                self._pin(record, snapshots, trainer)
-            try:
-                reply = self._submit(targets, submission, snapshots, follow is not None)
-                break
-            except FileChanged:
-                if not rescans_left:
-                    raise
-        return self._attach(container.node, chunk_of(reply), follow)
+        return self._start(record, targets, follow, trainer=trainer, scan=latest_code)
 
     def _repeat_of(self, old: Record) -> Record:
         job, placement = old["job"], old["placement"]

@@ -11,9 +11,11 @@ from orchestrator.client.logs import LogChunk, Logs, chunk_of
 from orchestrator.client.snapshot.upload import FileChanged
 from orchestrator.client.submissions import Detached, Submissions, trainer_command
 from orchestrator.config import inventory as inventories
+from orchestrator.config.inventory import Target
 from orchestrator.config.run_options import RunOptions
 from orchestrator.protocol.batches import Step, Submission
 from orchestrator.protocol.errors import OrchestratorError, Unreachable
+from orchestrator.protocol.records import Record
 from orchestrator.protocol.units import counted
 from orchestrator.protocol.views import Run, is_finished
 
@@ -27,7 +29,7 @@ class Runs(Submissions, Logs):
     ) -> Run:
         """Deploys, queues and starts a command.
 
-        Returns at once, unless `follow` is given: then it gets the output, and the run is returned when it has ended.
+        Returns at once; or, given `follow`, passes it the output and returns when the run has ended.
         """
         return self._launch(command, options, follow, trainer=False)
 
@@ -39,7 +41,10 @@ class Runs(Submissions, Logs):
         follow: Output | None = None,
         **options: Unpack[RunOptions],
     ) -> Run:
-        """`run`, for the bundled trainer. `settings` override the configuration: {"lr": 3e-4} or ["lr=3e-4"]."""
+        """`run`, for the bundled trainer.
+
+        `settings` override the configuration: {"lr": 3e-4} or ["lr=3e-4"].
+        """
         words = (
             [f"{key}={value}" for key, value in settings.items()]
             if isinstance(settings, Mapping)
@@ -69,10 +74,23 @@ class Runs(Submissions, Logs):
             return gangs.whole([self._show_run(*member) for member in members])
         targets = self._roomiest_node(self._resolve(record, options, self._targets(options.get("target"))))
         record["places"] = [self._place(target, options) for target in targets]
+        return self._start(record, targets, follow, trainer=trainer)
+
+    def _start(
+        self,
+        record: Record,
+        targets: list[Target],
+        follow: Output | None,
+        *,
+        trainer: bool,
+        scan: bool = True,
+    ) -> Run:
+        """Without `scan`, the record already names code that the target has."""
         submission = Submission(steps=[Step(record=record, search=None)], playbook=None)
         for rescans_left in reversed(range(RESCANS)):
-            snapshots = [self._snapshot(), *([self._trainer_snapshot()] if trainer else [])]
-            self._pin(record, snapshots, trainer)
+            snapshots = self._snapshots(trainer) if scan else []
+            if scan:
+                self._pin(record, snapshots, trainer)
             try:
                 reply = self._submit(targets, submission, snapshots, follow is not None)
                 break

@@ -1,4 +1,6 @@
-"""`src grep`, `src show` and `src locate`: the sources installed on the target, searched without importing them."""
+"""`src grep`, `src show` and `src locate`: the sources installed on the target, searched without
+importing them.
+"""
 
 from __future__ import annotations
 

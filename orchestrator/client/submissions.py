@@ -191,7 +191,8 @@ class Submissions(Deploys):
             ]
             if not targets:
                 raise UsageError(
-                    f"{reference} is in another {'container' if same_site else 'node'} than this run would be.",
+                    f"{reference} is in another {'container' if same_site else 'node'} than this run would "
+                    "be.",
                     "Choose its target with -t"
                     + (", or `pull` its files and `push` them." if same_site else ", or `wait` for it."),
                 )
@@ -245,7 +246,9 @@ class Submissions(Deploys):
         return by_node[max(rooms, key=rooms.__getitem__)]
 
     def _rooms(self, by_node: dict[str, list[Target]]) -> dict[str, tuple[int, int, int]]:
-        """For each node that answers: its spare GPUs in one container, less its queue; its idleness; its GPUs."""
+        """For each node that answers: its spare GPUs in one container, less its queue; its
+        idleness; its GPUs.
+        """
         rooms, failures = {}, []
 
         def look(node: str) -> list[dict[str, Any]]:
@@ -350,7 +353,8 @@ class Submissions(Deploys):
         outage = Outage(self.reporter, patience(_LAUNCH_PATIENCE_SECONDS))
 
         def remember() -> None:
-            # While the request travels. If it is lost, the next guess fails and the full comparison mends that.
+            # While the request travels. If it is lost, the next guess fails and the full comparison mends
+            # that.
             for snapshot in snapshots:
                 self._note_sent(target, snapshot)
                 snapshot.memory.save()

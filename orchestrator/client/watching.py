@@ -78,7 +78,7 @@ class Watching(Sweeps):
             return self._stop_batch(nodes, match["id"], grace, any_owner, self._show_playbook)
         known = self._cache(nodes[0]).get(match["id"]) or self._show_run(nodes[0], match["id"])
         return self._whole(
-            lambda *member: self._stop_run(*member, grace, any_owner), nodes[0], match["id"], known
+            lambda node, run: self._stop_run(node, run, grace, any_owner), nodes[0], match["id"], known
         )
 
     def _whole(
@@ -93,7 +93,10 @@ class Watching(Sweeps):
         return gangs.whole(all_of(lambda member: verb(*member), gangs.members(self, run)))
 
     def watch(self, node: str) -> Iterator[Update]:
-        """One node's runs: the latest, then all, then each change as it happens. Raises when the node is lost."""
+        """One node's runs: the latest, then all, then each change as it happens.
+
+        Raises when the node is lost.
+        """
         for update in self._updates(node):
             self._homes.update((run["id"], node) for run in update.runs)
             yield update

@@ -1,4 +1,7 @@
-"""Finds the inventory and gives it as typed values. Parsing is cached: importing YAML costs more than a launch."""
+"""Finds the inventory and gives it as typed values.
+
+Parsing is cached: importing YAML costs more than a launch.
+"""
 
 from __future__ import annotations
 

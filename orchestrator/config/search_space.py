@@ -117,5 +117,7 @@ def sample(space: Space, count: int, seed: int) -> list[dict[str, str]]:
 
 
 def running_order(count: int) -> list[int]:
-    """The first, last and middle trials go first, so that one bad corner of a grid does not halt the sweep."""
+    """The first, last and middle trials go first, so that one bad corner of a grid does not halt
+    the sweep.
+    """
     return list(dict.fromkeys([0, count - 1, count // 2, *range(count)]))

@@ -462,7 +462,8 @@ KINDS = (
             r"file in archive is not in",
         ),
         frames=(
-            r"^(?:EOFError|OSError|RuntimeError|BadZipFile|UnicodeDecodeError|error|ValueError|KeyError|IndexError)"
+            r"^(?:EOFError|OSError|RuntimeError|BadZipFile|UnicodeDecodeError|error|ValueError|KeyError|"
+            r"IndexError)"
             r" @ .*torch/(?:serialization\.py:(?:load|_load|_legacy_load)\b|_weights_only_unpickler)",
         ),
     ),

@@ -45,7 +45,10 @@ _HELPER = re.compile(
     r"(?:^|[ /])(?:tqdm|wandb|tensorboardX?|compile_worker|sentry_sdk)/|queues\.py:_feed |:_pin_memory_loop "
     r"|pool\.py:_handle_|resource_sharer\.py:"
 )
-_TAKES_LOCK = re.compile(r"\.acquire\(\)|^with \S*(?:lock|mutex|sem|cond)", re.IGNORECASE)
+# A `with` on a bare name calls nothing, so a thread that is found there is waiting to enter it.
+_TAKES_LOCK = re.compile(
+    r"\.acquire\(\)|^with \S*(?:lock|mutex|sem|cond)|^with [\w.\[\], ]+:$", re.IGNORECASE
+)
 _AWAITS_COMPILE_LOCK = re.compile(
     r"\S*(?:compile_fx\.py:(?:compile_fx_backward|bw_compiler)|convert_frame\.py:__call__"
     r"|runtime_wrappers\.py:(?:_backward_impl|backward)) .*autograd/function\.py:apply\w* $"

@@ -34,7 +34,7 @@ class Change(NamedTuple):
     new: Entry | None
 
 
-def digest(data: bytes) -> str:
+def digest(data: bytes | memoryview) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 

@@ -43,7 +43,8 @@ def fire(lab):
 
 def test_real_cron_fires_the_pinned_plan(orch, lab):
     lab.on_node(
-        "mkdir '/srv/100% home' -p && sed -i 's|:/root:|:/srv/100% home:|' /etc/passwd && cp -r /root/.ssh '/srv/100% home/'"
+        "mkdir '/srv/100% home' -p && sed -i 's|:/root:|:/srv/100% home:|' /etc/passwd && cp -r "
+        "/root/.ssh '/srv/100% home/'"
     )
     orch.write("word", "pinned")
     orch.write("night.yaml", "- run: [sh, -c, 'cat word > /tmp/fired']")
@@ -108,7 +109,8 @@ def test_a_sweep_reports_once_in_the_services_format(local, webhook, style, fiel
     notify(local, url=webhook[0], format=style)
     local.write(
         "p.yaml",
-        "- sweep: {name: '<!channel>', command: [sh, -c, 'echo loss={x}; exit {x}'], parameters: {x: [0, 1]}, minimize: loss}",
+        "- sweep: {name: '<!channel>', command: [sh, -c, 'echo loss={x}; "
+        "exit {x}'], parameters: {x: [0, 1]}, minimize: loss}",
     )
     local("play", "p.yaml")
     (body,) = until(lambda: webhook[1])

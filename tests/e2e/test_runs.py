@@ -102,7 +102,9 @@ def test_tail_and_grep(anywhere):
 
 
 def test_metrics_are_the_lines_that_the_job_wrote(anywhere):
-    lines = """{"step": 1, "loss": 2.5}\nnot json\n{"step": 2, "loss": NaN, "note": "x"}\n{"step": 3, "loss": 1e-4}"""
+    lines = (
+        '{"step": 1, "loss": 2.5}\nnot json\n{"step": 2, "loss": NaN, "note": "x"}\n{"step": 3, "loss": 1e-4}'
+    )
     anywhere.write("lines", lines)
     anywhere.sh("cat lines >> $ORCHESTRATOR_METRICS")
     expected = [

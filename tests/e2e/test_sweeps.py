@@ -37,7 +37,8 @@ def test_the_designs_playbook_finishes_with_the_laptop_shut(orch, lab):
         for name in ("steps", "lr", "layers"):
             parser.add_argument(f"--{name}", type=float, default=1)
         given = parser.parse_args()
-        print(json.dumps({"step": 1, "loss": abs(given.lr - 3e-4) + given.layers}), file=open(os.environ["ORCHESTRATOR_METRICS"], "a"))
+        row = {"step": 1, "loss": abs(given.lr - 3e-4) + given.layers}
+        print(json.dumps(row), file=open(os.environ["ORCHESTRATOR_METRICS"], "a"))
         print(file=open("/tmp/trials", "a"))
         """,
     )
@@ -93,7 +94,8 @@ def test_values_stay_single_arguments_and_text_in_every_report(local):
     values = ["two words", "$(touch x); `y`", "{other}", "=1+1", "<script>alert(1)</script>", "", "007"]
     local.write(
         "echo.py",
-        "import sys; assert len(sys.argv) == 3; print('[' + sys.argv[1] + ']'); print('score:', len(sys.argv[1]))",
+        "import sys; assert len(sys.argv) == 3; print('[' + sys.argv[1] + ']'); "
+        "print('score:', len(sys.argv[1]))",
     )
     found = sweep(
         local,
@@ -133,7 +135,7 @@ def test_only_a_sound_trial_can_be_best_and_failures_are_grouped(local):
     )
     assert found["best"]["params"] == {"kind": "good"}
     assert states(found) == ["succeeded", "failed", "failed", ANY, "stopped"]
-    assert [(group["count"], group["message"]) for group in found["failures"]][0] == (
+    assert (found["failures"][0]["count"], found["failures"][0]["message"]) == (
         2,
         "KeyError: 'missing'",
     )
@@ -199,7 +201,8 @@ def test_a_deadline_frees_the_gpus_and_keeps_the_best(local):
 def test_stop_takes_a_whole_playbook(local):
     local.write(
         "p.yaml",
-        "- sweep: {name: s, command: 'sleep {t}', parameters: {t: [100, 101, 102]}, max_parallel: 1}\n- run: 'true'\n",
+        "- sweep: {name: s, command: 'sleep {t}', parameters: {t: [100, 101, 102]}, max_parallel: 1}\n- "
+        "run: 'true'\n",
     )
     playbook = local.json("play", "--detach", "p.yaml")["id"]
     until(lambda: local.state("s") == "running")
@@ -221,7 +224,9 @@ def test_the_best_trial_is_an_input(local):
               metric_pattern: 'result (?P<error>\\S+)'
               minimize: error
               reduce: min
-          - run: {name: use, command: [sh, -c, 'echo "$0" $(cat inputs/m)', {greeting}], input: {m: "s:best:model"}}
+          - run:
+              command: [sh, -c, 'echo "$0" $(cat inputs/m)', {greeting}]
+              input: {m: "s:best:model"}
         """,
     )
     assert (

@@ -150,7 +150,10 @@ def examine(folder: RunFolder, status: Status, path: str | None = None) -> Findi
             advice=advice,
         )
     if status["lost"] and finding.kind == "none":
-        advice = "Look at the node's journal for a reboot or a container stop. `orchestrator rerun --resume` goes on from its files."
+        advice = (
+            "Look at the node's journal for a reboot or a container stop. "
+            "`orchestrator rerun --resume` goes on from its files."
+        )
         return _plain(
             "unknown",
             status["note"] or "",

@@ -13,8 +13,17 @@ from collections.abc import Mapping
 from orchestrator.protocol.errors import OrchestratorError
 from orchestrator.protocol.records import Place
 
-_CONDA_HOMES = ("~/miniconda3", "~/miniforge3", "~/anaconda3", "~/mambaforge", "~/micromamba", "~/.conda", "/opt/*conda*",
-                "/opt/miniforge3", "~/.local/share/mamba")  # fmt: skip
+_CONDA_HOMES = (
+    "~/miniconda3",
+    "~/miniforge3",
+    "~/anaconda3",
+    "~/mambaforge",
+    "~/micromamba",
+    "~/.conda",
+    "/opt/*conda*",
+    "/opt/miniforge3",
+    "~/.local/share/mamba",
+)
 _SOURCE_THEN_RUN = 'for script in "$CONDA_PREFIX"/etc/conda/activate.d/*.sh; do . "$script"; done; exec "$@"'
 
 
@@ -58,7 +67,8 @@ def prefix_of(place: Place) -> str | None:
         if not os.path.isdir(f"{prefix}/conda-meta"):
             raise OrchestratorError(
                 f"There is no conda environment {place['conda']} on {place['target']}.",
-                f"Set `conda` in the inventory to its folder, or to one of: {', '.join(known) or '(none found)'}.",
+                "Set `conda` in the inventory to its folder, or to one of: "
+                f"{', '.join(known) or '(none found)'}.",
             )
         return prefix
     return None

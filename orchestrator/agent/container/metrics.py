@@ -32,7 +32,9 @@ def _non_finite(word: str) -> str:
 
 def json_rows(data: bytes) -> list[Row]:
     rows = []
-    decode = json.JSONDecoder(parse_constant=_non_finite).decode
+    # A number such as 1e999 is valid JSON and still infinite. Looking at each one is slow, so only then.
+    overflows = re.search(rb"[eE]\+?\d{3}", data)
+    decode = json.JSONDecoder(parse_constant=_non_finite, parse_float=_value if overflows else None).decode
     for line in data.decode("utf-8-sig", "replace").split("\n"):
         with contextlib.suppress(ValueError, RecursionError):
             if len(line) <= _MAX_LINE_BYTES and isinstance(row := decode(line), dict):
@@ -56,7 +58,7 @@ def _patterns(wanted: str | None) -> tuple[re.Pattern[str], re.Pattern[str]]:
         r"(?<![\w/@.-])(?:(?P<part>train|training|val|valid|validation|eval|test|best) )?"
         rf"(?:(?P<name>[a-z][\w/@.-]{{0,63}})['\"]? {{0,8}}[=:] {{0,16}}(?:['\"]|tensor\(|np\.float\d\d\()?"
         rf"|(?P<known>(?:\w{{1,32}}[_/])?(?:{quantities}|{_COUNTERS}|lr)) {{1,16}}\[?)"
-        rf"(?P<value>{_NUMBER})(?![:.]?\d)",
+        rf"(?P<value>{_NUMBER})(?![:.,]?\d)",
         re.IGNORECASE,
     )
     return quantity, pair

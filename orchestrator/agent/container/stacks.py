@@ -61,9 +61,8 @@ def capture(folder: RunFolder, path: str) -> str:
                 text = _from_py_spy(process.pid, py_spy) if py_spy else ""
                 if hooked and not text:
                     text = _from_hook(process.pid, folder)
-                text = (
-                    text
-                    or "No stacks: this Python ignores PYTHONPATH (-I, -E, -S), or did not answer. Try py-spy."
+                text = text or (
+                    "No stacks: this Python ignores PYTHONPATH (-I, -E, -S), or did not answer. Try py-spy."
                 )
                 sections.append(f"Process {process.pid}: {process.name}\n{text.strip()}\n")
     return "\n".join(sections)[:_MAX_BYTES]

@@ -56,7 +56,7 @@ class Store:
             for size in sizes:
                 content = data[offset : offset + size]
                 offset += size
-                name = trees.digest(content)  # type: ignore[arg-type]
+                name = trees.digest(content)
                 if not os.access(path := f"{self.objects}/{name}", os.F_OK):
                     _write(temporary, content)
                     os.replace(temporary, path)

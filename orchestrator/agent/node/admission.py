@@ -1,4 +1,7 @@
-"""Turns a submission into records. A request that can never fit is refused here, before anything is queued."""
+"""Turns a submission into records.
+
+A request that can never fit is refused here, before anything is queued.
+"""
 
 from __future__ import annotations
 

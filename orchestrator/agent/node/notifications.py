@@ -48,7 +48,10 @@ def _about(record: Record) -> dict[str, Any]:
 
 def of_alert(state: NodeState, record: Record, kind: str) -> None:
     if not record["trial"] or kind == "disk-low":  # a sweep deals with its trials, and reports once
-        text = f"{record['owner']}'s run {title(record)} on {place_of(record)['target']} raised an alert: {kind}."
+        text = (
+            f"{record['owner']}'s run {title(record)} on {place_of(record)['target']} raised an alert: "
+            f"{kind}."
+        )
         post(state, record["webhook"], "alert", f"{record['id']}-{kind}", text, alert=kind, **_about(record))
 
 
@@ -61,7 +64,10 @@ def of_ending(state: NodeState, record: Record) -> None:
     kind = kind if kind and re.fullmatch("[a-z-]+", kind) else None
     said = {"lost": "was lost", "stopped": "was stopped automatically"}.get(outcome, outcome)
     code = f" with status {status['exit_code']}" if outcome == "failed" else ""
-    text = f"{record['owner']}'s run {title(record)} on {place_of(record)['target']} {said}{code}{f': {kind}' if kind else ''}."
+    text = (
+        f"{record['owner']}'s run {title(record)} on {place_of(record)['target']} "
+        f"{said}{code}{f': {kind}' if kind else ''}."
+    )
     event: Event = "succeeded" if outcome == "succeeded" else "failed"
     fields = {"state": outcome, "exit_code": status["exit_code"], "diagnosis": kind, **_about(record)}
     post(state, record["webhook"], event, record["id"], text, **fields)

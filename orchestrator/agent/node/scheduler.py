@@ -55,7 +55,10 @@ def _scout(node: Node, runs: list[Record], known: dict[str, list[Gpu]]) -> tuple
 
 
 def tick(node: Node, scouted: Scouted | None = None, with_gpus: bool = False) -> None:
-    """Places what can start; launching it is a step of its own. Submission passes the survey that it just made."""
+    """Places what can start; launching it is a step of its own.
+
+    Submission passes the survey that it just made.
+    """
     state = node.state
     runs = state.runs.active()
     if not any(map(is_waiting, runs)):

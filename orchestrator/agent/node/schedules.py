@@ -87,7 +87,10 @@ def main(home: str, schedule_id: str) -> None:
                 schedule.update({"last": _submit(node, schedule), "last_note": f"{when}: submitted"})
             except Exception as error:
                 schedule["last_note"] = f"{when}: failed: {explained(error).message}"
-                text = f"{schedule['owner']}'s schedule {notifications.title(schedule)} could not start; see `schedule ls`."
+                text = (
+                    f"{schedule['owner']}'s schedule {notifications.title(schedule)} could not start; "
+                    "see `schedule ls`."
+                )
                 webhook = schedule["submission"]["steps"][0]["record"]["webhook"]
                 notifications.post(
                     node.state, webhook, "failed", schedule_id, text, id=schedule_id, name=schedule["name"]

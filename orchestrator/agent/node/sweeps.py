@@ -182,7 +182,10 @@ def _finish_sweep(node: Node, sweep: Batch) -> None:
     if sweep["stop_reason"] not in (None, verdicts.DEADLINE, sweep["halted"]):
         outcome = "stopped"
     kinds = sorted({failure[0] for run in runs if (failure := verdicts.failure_of(run, search["metric"]))})
-    text = f"{sweep['owner']}'s sweep {notifications.title(sweep)} {outcome}: {sound} of {len(search['numbers'])} trials are good."
+    text = (
+        f"{sweep['owner']}'s sweep {notifications.title(sweep)} {outcome}: {sound} of "
+        f"{len(search['numbers'])} trials are good."
+    )
     text += f" Best {search['metric']}: {best['value']:.6g}, in run {best['id']}." if best else ""
     text += f" Ended by: {sweep['stop_reason']}." if sweep["stop_reason"] else ""
     text += f" Failures: {', '.join(kinds)}." if kinds else ""

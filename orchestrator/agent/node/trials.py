@@ -1,4 +1,6 @@
-"""A sweep's trials. They become runs a few at a time, so that a huge sweep costs the queue no more than a small one."""
+"""A sweep's trials. They become runs a few at a time, so that a huge sweep costs the queue no
+more than a small one.
+"""
 
 from __future__ import annotations
 

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import re
 
-_NAME = r"(?i)\.env(rc|\.(?!(example|sample|template|dist)$).+)?|.+\.(env|p12|pfx|ppk)|id_(rsa|dsa|ecdsa|ed25519)(_sk)?|\.netrc"
+_NAME = (
+    r"(?i)\.env(rc|\.(?!(example|sample|template|dist)$).+)?|.+\.(env|p12|pfx|ppk)|id_(rsa|dsa|ecdsa|"
+    r"ed25519)(_sk)?|\.netrc"
+)
 _KEY = rb"-----BEGIN [A-Z0-9 ]*PRIVATE KEY( BLOCK)?-----(\s|\\[rn])+[A-Za-z0-9+/:-]{8}"
 _MAX_KEY_BYTES = 1 << 16
 

@@ -118,7 +118,8 @@ def _too_many(paths: list[str]) -> UsageError:
     return UsageError(
         f"The project has over {MAX_FILES:,} files. Most are in:\n"
         + "\n".join(f"  {n:>9,}  {name}" for name, n in fullest),
-        "List data and environments in .orchignore. `links` in the inventory shows a job data that is on the target.",
+        "List data and environments in .orchignore. `links` in the inventory shows a job data that is on "
+        "the target.",
     )
 
 
@@ -127,7 +128,8 @@ def _too_large(stats: Stats, size: int, limit: int) -> UsageError:
     return UsageError(
         f"The project is {format_size(size)}, over the limit of {format_size(limit)}. Its largest files:\n"
         + "\n".join(f"  {format_size(stats[path].st_size):>9}  {path}" for path in largest),
-        "List data in .orchignore and send it with `orchestrator push`, or raise `max_snapshot_mb` in the inventory.",
+        "List data in .orchignore and send it with `orchestrator push`, or raise `max_snapshot_mb` in the "
+        "inventory.",
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zlib
+from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from orchestrator.protocol import trees
 from orchestrator.protocol.errors import OrchestratorError
 
 _PACK_BYTES = 1 << 20
+_PACKERS = 4
 
 
 class FileChanged(OrchestratorError):
@@ -72,6 +74,19 @@ def pack(objects: list[bytes]) -> tuple[dict[str, Any], bytes]:
     compressed = len(data) > 4096 and len(zlib.compress(middle, 1)) < 0.7 * len(middle)
     arguments = {"sizes": [len(item) for item in objects], "compressed": compressed, "commit": []}
     return arguments, zlib.compress(data, 1) if compressed else data
+
+
+def packed(snapshot: Snapshot, groups: Iterable[list[Piece]]) -> Iterator[tuple[dict[str, Any], bytes]]:
+    """In order, a few at a time: compressing is most of a first deploy, and does not hold the GIL."""
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    with ThreadPoolExecutor(_PACKERS) as pool:
+        ahead = deque[Future[tuple[dict[str, Any], bytes]]]()
+        for group in groups:
+            ahead.append(pool.submit(pack, [read(snapshot, piece) for piece in group]))
+            if len(ahead) > _PACKERS:
+                yield ahead.popleft().result()
+        yield from (future.result() for future in ahead)
 
 
 def batches(wanted: Iterable[Piece]) -> Iterator[list[Piece]]:

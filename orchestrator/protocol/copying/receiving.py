@@ -139,7 +139,7 @@ class Receiver:
             for piece, is_sent in zip(pieces, sent):
                 item, size = piece["item"], items.size_of(piece) if is_sent else 0
                 data, rest = rest[:size] if is_sent else self._reuse(beneath, piece), rest[size:]
-                if len(data) != items.size_of(piece) or digest(data) != piece["hash"]:  # type: ignore[arg-type]
+                if len(data) != items.size_of(piece) or digest(data) != piece["hash"]:
                     raise OrchestratorError(f"{item['path']} was damaged on its way.", "Try again.")
                 if item["size"] <= items.PIECE_BYTES:
                     small[item["path"]] = data

@@ -23,9 +23,15 @@ if TYPE_CHECKING:
     from orchestrator.agent.container.agent import ContainerAgent
 
 _SMALL_SHM_BYTES = 1 << 30
-_SAME_VERSION = "Install exactly the node's driver version in the container, without kernel modules (--no-kernel-modules)."
+_SAME_VERSION = (
+    "Install exactly the node's driver version in the container, without kernel modules "
+    "(--no-kernel-modules)."
+)
 _CUDA_FIXES = {
-    100: "No GPU is passed in: on the node, `pct set VMID --devN /dev/nvidia0`, and likewise nvidiactl and nvidia-uvm.",
+    100: (
+        "No GPU is passed in: on the node, `pct set VMID --devN /dev/nvidia0`, and likewise nvidiactl and "
+        "nvidia-uvm."
+    ),
     803: _SAME_VERSION,
     804: f"{_SAME_VERSION} Remove cuda-compat packages too.",
 }
@@ -121,7 +127,10 @@ def _compiler(env: dict[str, str], report: dict[str, Any]) -> Check:
     missing = [name for name in compilers if not shutil.which(name.split()[0], path=env["PATH"])]
     missing += [] if report["headers"] else ["Python.h"]
     if missing:
-        fix = f"torch.compile needs them: apt install build-essential python{report['python'].rpartition('.')[0]}-dev"
+        fix = (
+            "torch.compile needs them: apt install build-essential "
+            f"python{report['python'].rpartition('.')[0]}-dev"
+        )
         return checks.failed("compiler", f"missing: {', '.join(missing)}", fix)
     return checks.ok("compiler", f"{', '.join(compilers)} and Python.h")
 

@@ -39,7 +39,10 @@ def read(
     grep: str | None = None,
     known_size: int = 0,
 ) -> Reply:
-    """Bytes from `offset`, or from the last `tail` lines. Waits for more than `known_size`, or for a new status."""
+    """Bytes from `offset`, or from the last `tail` lines.
+
+    Waits for more than `known_size`, or for a new status.
+    """
     folder = agent.folder(place, run)
     if tail is not None:
         offset = lines.start_of_last(folder.log, tail)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @operation
 def listen(agent: ContainerAgent, place: Place, token: str) -> dict[str, Any]:
-    """Answers callers with `token` for a few seconds, and says where."""
+    """Answers callers with `token` for a few seconds, and says where. `free_port` is for the job."""
     listener = socket.create_server(("", 0))
     listener.settimeout(10)
 
@@ -29,8 +29,11 @@ def listen(agent: ContainerAgent, place: Place, token: str) -> dict[str, Any]:
                     caller.sendall(token.encode())
 
     own = re.findall(r"(\d+\.\d+\.\d+\.\d+)\n\s+/32 host LOCAL", read_bytes("/proc/net/fib_trie").decode())
+    with socket.create_server(("", 0)) as probe:
+        free_port = probe.getsockname()[1]
     reply = {
         "port": listener.getsockname()[1],
+        "free_port": free_port,
         "addresses": sorted(set(own), key=lambda address: (address.startswith("127."), address)),
     }
     in_background(answer)

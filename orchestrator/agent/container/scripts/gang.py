@@ -1,4 +1,5 @@
-"""Wraps one member of a job that spans containers: meets the others, runs torchrun, and stops it if one fails.
+"""Wraps one member of a job that spans containers: meets the others, runs torchrun, and stops it
+if one fails.
 
 Member 0 keeps a connection to each other member. One that closes without "done" is a failure, whether its
 job, its container or its node went down. So nodes need not talk, and the laptop need not stay.

@@ -11,7 +11,10 @@ from orchestrator.agent.container.store import Store
 from orchestrator.protocol.records import Order
 
 # `-m trainer` would prefer a trainer.py of the project's own to the one that we shipped.
-_RUN_BUNDLED = "import runpy, sys; sys.path[0] = sys.argv.pop(1); runpy.run_module('trainer', run_name='__main__', alter_sys=True)"
+_RUN_BUNDLED = (
+    "import runpy, sys; sys.path[0] = sys.argv.pop(1); runpy.run_module('trainer', run_name='__main__', "
+    "alter_sys=True)"
+)
 _GANG_SCRIPT = os.path.join(os.path.dirname(HOOK_FOLDER), "scripts", "gang.py")
 
 

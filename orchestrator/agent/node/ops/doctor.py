@@ -20,7 +20,9 @@ from orchestrator.protocol.units import format_size
 
 
 def _passthrough(vmid: int) -> list[Check]:
-    """The older way of passing devices writes down a major number, and that of nvidia-uvm changes between boots."""
+    """The older way of passing devices writes down a major number, and that of nvidia-uvm changes
+    between boots.
+    """
     config, major = proxmox.configuration(vmid), devices.majors().get("nvidia-uvm")
     allowed = re.findall(r"^lxc\.cgroup2?\.devices\.allow\s*[:=]\s*[ac] ?(\d*)", config, re.MULTILINE)
     if (
@@ -28,7 +30,10 @@ def _passthrough(vmid: int) -> list[Check]:
         and re.search(r"^lxc\.mount\.entry.*nvidia-uvm", config, re.MULTILINE)
         and not {"", str(major)} & set(allowed)
     ):
-        detail = f"nvidia-uvm now has major {major}, but the container's config allows only {', '.join(allowed) or 'none'}"
+        detail = (
+            f"nvidia-uvm now has major {major}, but the container's config allows only "
+            f"{', '.join(allowed) or 'none'}"
+        )
         return [checks.failed("passthrough", detail, devices.PASS_UVM.format(vmid=vmid))]
     return []
 

@@ -18,7 +18,8 @@ from orchestrator.protocol.server import operation
 from orchestrator.protocol.shapes import Malformed, conform
 from orchestrator.protocol.views import Run, view
 
-# A launch answers with the job's first words if they come this soon, and with its end if that follows at once.
+# A launch answers with the job's first words if they come this soon, and with its end if that follows at
+# once.
 _FIRST_WORDS = {"offset": 0, "size": 1 << 20, "wait": 0.25, "linger": 0.012}
 
 
