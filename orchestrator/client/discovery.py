@@ -39,6 +39,15 @@ def _portable(path: str) -> str:
     return f"~{path.removeprefix(home)}" if path.startswith(f"{home}/") else path
 
 
+def _entry(node: Endpoint) -> dict[str, Value]:
+    """What the inventory has to say of it."""
+    return {
+        key: _portable(value) if isinstance(value, str) else value
+        for key, value in node.items()
+        if isinstance(value, str | int) and (key, value) not in endpoint(None).items()
+    }
+
+
 class Explorer:
     """`edits` turn the inventory's file into `inventory`."""
 
@@ -81,12 +90,7 @@ class Explorer:
         if name is None:
             name = _free_name(new_name or found["name"], self.inventory["nodes"], 2)
             self.inventory["nodes"][name] = node
-            entry: dict[str, Value] = {
-                key: _portable(value) if isinstance(value, str) else value
-                for key, value in node.items()
-                if isinstance(value, str | int) and (key, value) not in endpoint(None).items()
-            }
-            self.edits.append((["nodes", name], entry))
+            self.edits.append((["nodes", name], _entry(node)))
         self.visited[name] = found
         self._tried.add(name)
         return name
@@ -98,7 +102,14 @@ class Explorer:
                 try:
                     other = self.visited.get(name) or self._ask(name, listed)
                 except OrchestratorError:
-                    continue
+                    if (listed["host"], listed["port"] or 22) != (node["host"], node["port"] or 22):
+                        continue
+                    # Its listed login fails, and this one works.
+                    for key, value in _entry(node).items():
+                        if key != "host":
+                            self.edits.append((["nodes", name, key], value))
+                            listed[key] = node[key]  # type: ignore[literal-required]
+                    return name
                 if (other["machine"], other["user"]) == (found["machine"], found["user"]):
                     return name
         return None

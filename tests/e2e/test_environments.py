@@ -10,6 +10,7 @@ import pytest
 
 from orchestrator import UsageError
 from orchestrator.config import dependencies
+from tests.researcher import until
 
 UV = Path(sys.executable).with_name("uv")
 # A build backend that needs nothing installed: the wheel is the folder's one module.
@@ -23,6 +24,7 @@ def build_wheel(folder, config_settings=None, metadata_directory=None):
         wheel.writestr("helper-1.dist-info/RECORD", "helper.py,,\\nhelper-1.dist-info/METADATA,,\\n")
     return "helper-1-py3-none-any.whl"
 """
+BUILD_SYSTEM = '[build-system]\nrequires=[]\nbuild-backend="backend"\nbackend-path=["."]'
 PROJECT = """
 [project]
 name = "My_Project"
@@ -98,7 +100,7 @@ def test_the_projects_dependencies_are_installed_and_never_the_project(orch, mon
     orch.write("libs/helper/backend.py", BACKEND)
     orch.write(
         "libs/helper/pyproject.toml",
-        '[build-system]\nrequires=[]\nbuild-backend="backend"\nbackend-path=["."]',
+        BUILD_SYSTEM,
     )
     orch.write("requirements.txt", "-e .[all]\n-e ./libs/helper\n")
     for word in ("old", "new"):
@@ -106,9 +108,30 @@ def test_the_projects_dependencies_are_installed_and_never_the_project(orch, mon
         assert orch.client(monkeypatch).env_sync()[0]["changed"]
         assert python(orch, "import alpha, beta, helper; print(helper.WORD)") == word
     names = python(
-        orch, "import importlib.metadata as m; print(*(d.name for d in m.distributions()))"
+        orch, "import importlib.metadata as m; print(*(d.metadata['Name'] for d in m.distributions()))"
     ).split()
     assert set(names) - {"pip", "setuptools"} == {"alpha", "beta", "helper"}
+
+
+def test_a_sync_under_way_holds_off_runs_and_other_syncs(orch, lab):
+    gate = "import os, time\nopen('/building', 'w')\nwhile not os.path.exists('/go'): time.sleep(0.05)"
+    orch.write("helper/backend.py", gate + BACKEND)
+    orch.write("helper/pyproject.toml", BUILD_SYSTEM)
+    orch.write("helper/helper.py", "print('installed')")
+    orch.write("requirements.txt", "./helper")
+    # Conda's layout, and no pip yet.
+    lab.in_container(200, "python3 -m venv --without-pip /root/miniconda3/envs/ml")
+    lab.in_container(200, "mkdir /root/miniconda3/envs/ml/conda-meta")
+    orch.configure("a", venv=None, conda="ml")
+    with orch.start("env", "sync") as first:
+        try:
+            until(lambda: lab.container_path(200, "/building").exists() or first.poll() is not None, 120)
+            assert "Another `env sync`" in orch("env", "sync", status=1).stderr
+            run = orch.submit("cd /; python -m helper")
+        finally:
+            lab.container_path(200, "/go").touch()
+        assert "now matches" in first.communicate()[0]
+    assert orch("logs", "-f", run).stdout == "installed\n"
 
 
 def test_a_uv_lock_is_installed_exactly_and_a_stale_one_is_refused(orch, lab):

@@ -125,6 +125,17 @@ def test_a_shell_holds_its_gpus_for_as_long_as_it_lives(new_lab, new_researcher)
     assert "bash" not in lab.in_container(200, "cat /proc/[0-9]*/comm", check=False).stdout
 
 
+def test_python_gets_a_shell_for_the_length_of_a_block(new_lab, new_researcher, monkeypatch):
+    lab = new_lab(gpus=1)
+    orch = new_researcher(lab_inventory(lab))
+    with orch.client(monkeypatch).shell(
+        ["sh", "-c", "echo $CUDA_VISIBLE_DEVICES; sleep 600"], gpus="all"
+    ) as session:
+        assert next(session.output())[1].decode().split() == lab.gpu_uuids
+        assert holders(orch) != [None]
+    assert holders(orch) == [None]
+
+
 @contextlib.contextmanager
 def forwarding(person, *arguments):
     with person.start("forward", "--json", *arguments) as process:

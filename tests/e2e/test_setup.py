@@ -179,6 +179,28 @@ def test_init_works_through_sudo_and_on_a_machine_without_proxmox(lab, local):
     assert "not a host name" in local("init", "two words", status=2).stderr
 
 
+def test_init_mends_a_listed_login_that_fails_and_lists_no_node_twice(orch, lab):
+    orch.inventory["nodes"][lab.name]["user"] = "nobody"
+    orch.save_inventory()
+    orch("init", *way_in(lab))
+    assert yaml.safe_load(orch.inventory_file.read_text())["nodes"] == {lab.name: lab.node_entry()}
+
+
+def test_only_force_stops_a_container_in_which_someone_uses_a_gpu_by_hand(new_lab, new_researcher):
+    lab = new_lab(gpus=1)
+    orch = new_researcher(lab_inventory(lab))
+    with lab.occupy_gpu(0, 4000, vmid=200):
+        assert "is using a GPU in it" in orch("targets", "stop", "a", status=1).stderr
+        assert orch.json("targets", "stop", "b")[0]["state"] == "stopped"
+        assert orch.json("targets", "stop", "a", "--force")[0]["state"] == "stopped"
+
+
+def test_an_unprivileged_container_runs_jobs_and_shells(new_lab, new_researcher):
+    orch = new_researcher(lab_inventory(new_lab(unprivileged=True)))
+    assert orch.sh("cat /proc/self/uid_map > /dev/stdout").stdout.split() == ["0", "100000", "65536"]
+    orch.terminal("shell", "--", "tty").expect("/dev/pts/")
+
+
 def test_a_container_is_started_and_stopped_but_not_under_anyones_job(orch, lab, new_researcher):
     def state(*arguments):
         return [report["state"] for report in orch.json("targets", *arguments)]

@@ -1,6 +1,7 @@
 """A container's root folder, and how LXC and Proxmox describe it."""
 
 import json
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,6 +60,15 @@ def create_container(container: Container, folder: Path, address: str, python_fo
         *(f"lxc.mount.entry = {mount} 0 0" for mount in mounts),
     ]
     write_files(folder, {"config": "\n".join(settings) + "\n"})
+
+
+def make_unprivileged(folder: Path, node_root: Path) -> None:
+    """As Proxmox's are by default. It could not mount /sys in a network namespace that is not its own."""
+    settings = [line for line in (folder / "config").read_text().splitlines() if "share.net" not in line]
+    settings += ["lxc.net.0.type = empty", *(f"lxc.idmap = {kind} 0 100000 65536" for kind in "ug")]
+    write_files(folder, {"config": "\n".join(settings) + "\n"})
+    write_files(node_root / "etc", dict.fromkeys(("subuid", "subgid"), "root:100000:65536\n"))
+    subprocess.run(["chown", "-hR", "100000:100000", folder / "rootfs"], check=True)
 
 
 def write_cluster_files(node_root: Path, node_name: str) -> None:

@@ -13,7 +13,13 @@ import psutil
 
 from tests.lab import root_folders
 from tests.lab.accounts import USERS, create_accounts, generate_key
-from tests.lab.containers import CONTAINERS, create_container, write_cluster_files, write_pve_config
+from tests.lab.containers import (
+    CONTAINERS,
+    create_container,
+    make_unprivileged,
+    write_cluster_files,
+    write_pve_config,
+)
 from tests.lab.gpus import Stranger, gpu_uuid, show_gpus
 from tests.lab.network import Bridge, NetworkNamespace
 from tests.lab.node import Node, point_link
@@ -47,7 +53,7 @@ class Lab:
 
     The node and each container have a root folder of their own beneath `folder`. Of this machine they see,
     read-only, /usr, the running venv (less this project), its interpreter, and `extra_folders`.
-    The node shares this machine's loopback.
+    The node shares this machine's loopback. Unprivileged containers have no network.
     """
 
     def __init__(
@@ -59,6 +65,7 @@ class Lab:
         name: str = "pve1",
         network: "Lab | None" = None,
         extra_folders: Sequence[Path] = (),
+        unprivileged: bool = False,
     ) -> None:
         self.folder = folder.resolve()
         self.name = name
@@ -71,6 +78,7 @@ class Lab:
         self._initial_pct_delay = pct_delay
         self._initial_gpus = gpus
         self._joined_lab = network
+        self._unprivileged = unprivileged
         self._bound_folders = [*root_folders.interpreter_folders(), *extra_folders]
         self._addresses: dict[int, str] = {}
         self._strangers: list[Stranger] = []
@@ -208,9 +216,10 @@ class Lab:
         self._publish_gpus()
 
     @contextlib.contextmanager
-    def occupy_gpu(self, index: int, megabytes: int) -> Iterator[None]:
-        """A process on the node holds memory on this card."""
-        pid = int(self.on_node("sleep infinity >/dev/null 2>&1 & echo $!").stdout)
+    def occupy_gpu(self, index: int, megabytes: int, vmid: int | None = None) -> Iterator[None]:
+        """A process holds memory on this card: a new one on the node, or the first of a container."""
+        start = f"lxc-info -n {vmid} -pH" if vmid else "sleep infinity >/dev/null 2>&1 & echo $!"
+        pid = int(self.on_node(start).stdout)
         stranger = Stranger(self.gpu_uuids[index], pid, megabytes)
         self._strangers.append(stranger)
         self._publish_gpus()
@@ -218,7 +227,8 @@ class Lab:
             yield
         finally:
             if stranger in self._strangers:
-                self.on_node(f"kill {pid}")
+                if vmid is None:
+                    self.on_node(f"kill {pid}")
                 self._strangers.remove(stranger)
                 self._publish_gpus()
 
@@ -258,6 +268,8 @@ class Lab:
             create_container(
                 container, folder, self.address(container.vmid), [*self._bound_folders, self.venv]
             )
+            if self._unprivileged:
+                make_unprivileged(folder, root)
         write_cluster_files(root, self.name)
         install_stand_in(root, "pct")
         write_files(root / LAB_FOLDER, {"pct-calls": ""}, mode=0o666)

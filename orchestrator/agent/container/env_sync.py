@@ -67,6 +67,8 @@ def take(prefix: str, target: str, holds: contextlib.ExitStack) -> None:
         raise UsageError(
             f"{prefix} on {target} holds files, and is not a venv.", "Set `venv` to a new or empty folder."
         )
+    if os.path.exists(f"{prefix}/conda-meta") and not os.path.exists(f"{prefix}/bin/python"):
+        raise UsageError(f"The conda environment {prefix} has no Python.", "There: conda install python")
     os.makedirs(prefix, exist_ok=True)
     try:
         holds.callback(os.close, acquire(prefix, fcntl.LOCK_EX | fcntl.LOCK_NB))

@@ -9,6 +9,7 @@ import socket
 import time
 
 from orchestrator.agent import nvidia
+from orchestrator.agent.main import CODE_ROOT
 from orchestrator.agent.node import lifecycle, proxmox
 from orchestrator.agent.node.node import Node
 from orchestrator.protocol.discoveries import Contents, Discovery, Guest, Member
@@ -72,7 +73,7 @@ def discover(node: Node, blank: Place, everything: bool) -> Discovery:
     ]
     return Discovery(
         name=name,
-        machine=f"{name} {os.stat(node.state.home).st_ino}",
+        machine=f"{name} {os.stat(CODE_ROOT).st_mtime_ns}",  # when this version arrived
         user=pwd.getpwuid(os.getuid()).pw_name,
         guests=guests,
         members=None if cluster is None else members,
