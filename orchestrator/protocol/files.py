@@ -29,6 +29,15 @@ def write_atomically(path: str, data: bytes, *, mode: int = 0o600, durable: bool
         raise
 
 
+def make_durable(path: str) -> None:
+    """Waits until a file, or the names in a folder, would survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def write_json(path: str, value: Any, *, mode: int = 0o600, durable: bool = True) -> None:
     write_atomically(path, json.dumps(value).encode() + b"\n", mode=mode, durable=durable)
 

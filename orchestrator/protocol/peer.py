@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import threading
 import time
@@ -92,7 +93,8 @@ class Peer:
             self._closed_because = reason
             calls, self._calls = self._calls, {}
         self._outbox.put(None)
-        self._stream.close()
+        with contextlib.suppress(OSError, EOFError):  # closing a channel writes to a line that may be dead
+            self._stream.close()
         for call in calls.values():
             call.finish(self._failure())
         self._on_close()

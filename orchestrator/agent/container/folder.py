@@ -6,6 +6,7 @@ import contextlib
 import errno
 import json
 import os
+import time
 
 from orchestrator.agent.container import processes
 from orchestrator.agent.watcher import APPEARED, CLOSED, Watch
@@ -16,7 +17,7 @@ from orchestrator.protocol.shapes import Malformed, conform
 
 LAUNCH, CANCEL = "launch", "cancel"
 _RESERVE_BYTES = 8192
-_RESERVES = ("reserve-alert", "reserve-exit")
+_RESERVES = ("reserve-alert", "reserve-exit", "reserve-log")
 
 
 class RunFolder:
@@ -33,6 +34,7 @@ class RunFolder:
         self.lock = f"{self.path}/lock"
         self.control = f"{self.path}/control"
         self.log = f"{self.path}/output.log"
+        self.room_for_last_words = f"{self.path}/{_RESERVES[2]}"
         self.metrics = f"{self.path}/metrics.jsonl"
         self.stack_dumps = f"{self.path}/stack-dumps"
         self.saved_stacks = f"{self.path}/stacks.txt"
@@ -47,8 +49,9 @@ class RunFolder:
         with contextlib.suppress(FileExistsError):
             os.mkfifo(self.control, 0o600)
         for name in _RESERVES:
-            with open(f"{self.path}/{name}", "wb") as file:
-                file.write(b" " * _RESERVE_BYTES)
+            # Never truncated: another launch of this run may have won, and rely on it by now.
+            with open(f"{self.path}/{name}", "ab") as file:
+                file.write(b" " * max(0, _RESERVE_BYTES - file.tell()))
         write_json(self.order_file, order, durable=False)
 
     def order(self) -> Order:
@@ -83,7 +86,7 @@ class RunFolder:
                 raise
             reserve = f"{self.path}/{_RESERVES[ended]}"
             with open(reserve, "r+b") as file:
-                file.write(json.dumps(status).encode())
+                file.write(json.dumps(status).encode().ljust(_RESERVE_BYTES))
             os.replace(reserve, self.status_file)
         if ended:
             for name in _RESERVES:
@@ -106,11 +109,18 @@ class RunFolder:
         status = self.written_status() or blank_status(started=claimed, attempt=1)
         if status["ended"] is None and not supervised:
             status["lost"] = True
-            status["orphans"] = bool(processes.of_run(self.id))
+            status["orphans"] = self._has_processes()
             status["note"] = (
                 "Its supervisor is gone and left no exit record: it was killed, or the machine went down."
             )
         return status
+
+    def _has_processes(self) -> bool:
+        """Its GPUs go to another on a no, and a process shows no environment while it execs: so ask twice."""
+        if processes.of_run(self.id):
+            return True
+        time.sleep(0.02)
+        return bool(processes.of_run(self.id))
 
     def status_watches(self) -> list[Watch]:
         return [(self.path, APPEARED), (self.lock, CLOSED)]

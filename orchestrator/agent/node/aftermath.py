@@ -27,7 +27,7 @@ def _gather(node: Node, record: Record) -> None:
     sweep = node.state.batches.find(record["trial"]["sweep"]) if record["trial"] else None
     if sweep and sweep["search"] and (metric := sweep["search"]["metric"]):
         result = _ask(node, record, "metrics.result", name=metric, reduce=sweep["search"]["reduce"])[0]
-        record["value"] = conform(result, Optional[float])  # type: ignore[arg-type]  # noqa: UP045
+        record["value"] = conform(result, Optional[float])  # type: ignore[arg-type]
         write_json(node.state.curve(record["id"]), adaptive.curve(node, record, metric), durable=False)
     if state_of(record) == "failed" or status["alerts"]:
         found = conform(_ask(node, record, "diagnosis.verdict")[0], Verdict)
@@ -41,13 +41,13 @@ def _gather(node: Node, record: Record) -> None:
 
 
 def settle(node: Node, record: Record) -> None:
-    """Raises Unreachable, to be tried again, while the container cannot be asked."""
+    """Raises, to be tried again, while the container cannot be asked or the node's disk is full."""
     if record["status"] and record["status"]["started"]:
         try:
             _gather(node, record)
         except Unreachable:
             raise
-        except (OrchestratorError, OSError):
+        except OrchestratorError:
             pass  # its folder may be gone; the record is still worth closing
     with node.state.lock():
         if node.state.runs.is_active(record["id"]):

@@ -24,12 +24,17 @@ _START_SECONDS = 20.0
 _REMEMBER_SECONDS = 60.0
 
 
+class _Mishap(ContainerDown):
+    """The agent was killed as it started, or found the disk full. That can pass without a sign."""
+
+
 class _Door:
     def __init__(self) -> None:
         self.peer: Peer | None = None
         self.opening: threading.Event | None = None
         self.failure: ContainerDown | None = None
-        self.failed_at = 0.0
+        self.believed_until = 0.0
+        self.pause = 0.5
         self.running_then: frozenset[str] = frozenset()
 
 
@@ -45,7 +50,7 @@ class Containers:
             door = self._doors.setdefault(vmid, _Door())
             if door.opening or (door.peer and not door.peer.closed):
                 return door
-            recent = door.failure and time.monotonic() - door.failed_at < _REMEMBER_SECONDS
+            recent = door.failure and time.monotonic() < door.believed_until
             if insist or not recent or door.running_then != proxmox.running_containers():
                 door.peer, door.opening = None, threading.Event()
                 in_background(lambda: self._open(vmid, door))
@@ -54,14 +59,17 @@ class Containers:
     def _open(self, vmid: int | None, door: _Door) -> None:
         running = proxmox.running_containers()
         try:
-            door.peer, door.failure = self._start_agent(vmid), None
+            door.peer, door.failure, door.pause = self._start_agent(vmid), None, 0.5
         except Exception as error:
             door.failure = (
                 error if isinstance(error, ContainerDown) else ContainerDown(f"No agent started: {error}")
             )
             # One that is starting shows its socket before it takes commands.
-            just_changed = running != door.running_then and bool(door.failed_at)
-            door.failed_at = time.monotonic() - (_REMEMBER_SECONDS - 2 if just_changed else 0)
+            just_changed = running != door.running_then and bool(door.believed_until)
+            seconds = 2.0 if just_changed else _REMEMBER_SECONDS
+            if isinstance(error, _Mishap):
+                seconds = door.pause = min(2 * door.pause, _REMEMBER_SECONDS)
+            door.believed_until = time.monotonic() + seconds
             door.running_then = running
         opening, door.opening = door.opening, None
         assert opening
@@ -81,9 +89,11 @@ class Containers:
         if not greet(stream, lambda: read_bytes(f"{CODE_ROOT}/agents.zip"), _START_SECONDS):
             complaint = stream.complaint()
             stream.close()
-            raise (
+            failure = (
                 proxmox.explain(complaint, vmid) if vmid else ContainerDown(f"No agent started: {complaint}")
             )
+            passing = not complaint or "cannot write to" in complaint
+            raise _Mishap(failure.message, failure.hint) if passing else failure
         return Peer(stream, f"container {vmid}" if vmid else "the agent", lost=ContainerDown)
 
     def peer(self, vmid: int | None, *, insist: bool = False) -> Peer:
@@ -93,13 +103,13 @@ class Containers:
             opening.wait()
         if peer := door.peer:
             return peer
-        raise door.failure or ContainerDown(f"Container {vmid} does not answer.")
+        raise (door.failure or ContainerDown(f"Container {vmid} does not answer.")).with_traceback(None)
 
     def ready(self, vmid: int | None) -> Peer | None:
         """Never waits: None while the agent is starting."""
         door = self._knock(vmid, insist=False)
-        if door.peer is None and door.failure:
-            raise door.failure
+        if door.peer is None and (failure := door.failure):
+            raise failure.with_traceback(None)  # or it would grow with each raise
         return door.peer
 
     def call(

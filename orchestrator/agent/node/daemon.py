@@ -21,6 +21,7 @@ from orchestrator.protocol.records import is_over, is_underway, is_waiting
 
 _LINGER_SECONDS = 15.0  # the next launch of an edit loop should find it up
 _RETRY_SECONDS = 2.0
+_UNSAVED_SECONDS = 0.25  # between looks whose news a full disk keeps us from noting
 _WATCH_SECONDS = 15.0
 _MAX_LOG_BYTES = 1 << 20
 
@@ -81,9 +82,12 @@ class Daemon:
                         continue
                     record = lifecycle.deliver_stop(node, lifecycle.launch(node, record))
                     released = record["placement"] and record["placement"]["released"]
-                    lifecycle.observe(
+                    seen = lifecycle.observe(
                         node, record, 0 if released and not record["status"] else _WATCH_SECONDS
                     )
+                    kept = node.state.runs.get(run_id)
+                    if (seen["status"], seen["placement"]) != (kept["status"], kept["placement"]):
+                        time.sleep(_UNSAVED_SECONDS)
                 except ContainerDown as error:
                     if error is not checked:  # the same object is a remembered failure, not news
                         checked = error
@@ -100,6 +104,7 @@ class Daemon:
     def _pass(self) -> None:
         node, state = self._node, self._node.state
         self._attempt(lambda: scheduler.tick(node))
+        self._attempt(node.revive)  # in case it is the watchdog that was killed
         for record in state.runs.active():
             if not is_waiting(record):
                 self._ensure(record["id"], self._shepherd)

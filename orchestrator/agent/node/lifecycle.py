@@ -20,7 +20,6 @@ from orchestrator.protocol.records import (
     Stop,
     blank_status,
     gpus_held,
-    has_ended,
     is_over,
     is_underway,
     is_waiting,
@@ -47,7 +46,10 @@ def _bounded(status: Status) -> Status:
 
 
 def absorb(node: Node, asked: Record, sighting: Sighting) -> Record:
-    """Notes what a look inside showed. `asked` is the record as it was before the look."""
+    """Notes what a look inside showed. `asked` is the record as it was before the look.
+
+    If the node's disk is full, the caller learns it all the same, and a later look notes it.
+    """
     status = sighting["status"] and _bounded(sighting["status"])
     latest = {
         name[:64]: value for name, value in list(sighting["latest"].items())[:32] if len(str(value)) < 32
@@ -64,7 +66,7 @@ def absorb(node: Node, asked: Record, sighting: Sighting) -> Record:
             or record["placement"] != asked["placement"]
         ):
             return record
-        before = record["status"] or blank_status()
+        stored, before = record.copy(), record["status"] or blank_status()
         if status is None and record["status"] is None:
             record["placement"] = None  # its container stopped before the launch, so it queues again
             if record["stop"]:
@@ -77,15 +79,21 @@ def absorb(node: Node, asked: Record, sighting: Sighting) -> Record:
                 status["ended"] = None
             if status == record["status"]:
                 return record
-            for alert in status["alerts"]:
-                if all(alert["kind"] != earlier["kind"] for earlier in before["alerts"]):
-                    notifications.of_alert(node.state, record, alert["kind"])
-            if has_ended({**record, "status": status}) and not status["orphans"]:
-                _hand_over(node, record)
             record.update({"status": status, "latest": latest or record["latest"], "queue_reason": None})
-        node.state.runs.save(record)
-        node.leases.publish(node.state.runs.active())
+        with contextlib.suppress(OSError):
+            _note_change(node, stored, record)
         return record
+
+
+def _note_change(node: Node, was: Record, now: Record) -> None:
+    known = [alert["kind"] for alert in was["status"]["alerts"]] if was["status"] else []
+    for alert in now["status"]["alerts"] if now["status"] else ():
+        if alert["kind"] not in known:
+            notifications.of_alert(node.state, was, alert["kind"])
+    if is_over(now):
+        _hand_over(node, was)
+    node.state.runs.save(now)
+    node.leases.publish(node.state.runs.active())
 
 
 def _hand_over(node: Node, ending: Record) -> None:
@@ -119,14 +127,32 @@ def is_due(record: Record) -> bool:
     )
 
 
+def _has_rival(node: Node, record: Record) -> bool:
+    """Its GPUs can have gone to another if a reboot emptied the leases while its record was unreadable."""
+    others = (
+        other for other in node.state.runs.active() if other["id"] != record["id"] and other["placement"]
+    )
+    return any(set(gpus_held(other)) & set(gpus_held(record)) for other in others)
+
+
+def _release(node: Node, record: Record) -> Record:
+    assert record["placement"]
+    record = {**record, "placement": {**record["placement"], "released": True}}
+    node.state.runs.save(record)
+    node.leases.publish(node.state.runs.active())
+    return record
+
+
 def launch(node: Node, record: Record) -> Record:
     if not is_due(record):
         return record
-    # Connect, then read again: if the container stopped and its GPUs went to another, one of the two shows it.
+    # Connect, then read again: if the container stopped and its GPUs went to another, one of these shows it.
     peer = node.containers.peer(place_of(record)["vmid"])
     with node.state.lock():
         record = node.state.runs.get(record["id"])
         private = node.secrets.fetch(record["private"])
+        if is_due(record) and _has_rival(node, record):
+            return _release(node, record)
     job, placement = record["job"], record["placement"]
     if not is_due(record) or not placement:
         return record
@@ -170,8 +196,19 @@ def request_stop(node: Node, run_id: str, reason: str, grace: float) -> Record:
         record["stop"] = Stop(reason=reason, grace=grace)
         if is_waiting(record):
             record["status"] = blank_status(ended=time.time(), stop_reason=reason)
-        node.state.runs.save(record)
-        return record
+        try:
+            node.state.runs.save(record)
+            return record
+        except OSError:
+            if not is_underway(record):
+                raise
+    # The job may be what fills the disk. With no record of the wish, it is carried out now or not at all.
+    try:
+        return deliver_stop(node, record, insist=True)
+    except Unreachable as error:
+        raise OrchestratorError(
+            f"{error.message} The node's disk is too full to keep the request to stop.", "Free some space."
+        ) from None
 
 
 def deliver_stop(node: Node, record: Record, *, insist: bool = False) -> Record:
@@ -205,5 +242,4 @@ def release_if_stopped(node: Node, record: Record) -> None:
     with node.state.lock():  # held while asking, so that no launch slips in between the answer and its use
         current = node.state.runs.get(record["id"])
         if current["placement"] == placement and is_underway(current) and proxmox.is_stopped(vmid):
-            node.state.runs.save({**current, "placement": {**placement, "released": True}})
-            node.leases.publish(node.state.runs.active())
+            _release(node, current)

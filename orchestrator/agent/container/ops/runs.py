@@ -20,7 +20,8 @@ from orchestrator.protocol.server import operation
 if TYPE_CHECKING:
     from orchestrator.agent.container.agent import ContainerAgent
 
-_CLAIM_SECONDS = 20.0
+_CLAIM_SECONDS = 2.0
+_FORKS = 10
 
 
 def sighting(folder: RunFolder, status: Status | None) -> Sighting:
@@ -37,8 +38,15 @@ def launch(
     folder = agent.folder(order["place"], order["id"])
     if not folder.is_claimed():
         folder.create(order)
-        agent.fork("supervise", runs_dir=folder.runs_dir, order=order, secrets=secrets, ambient=ambient)
-        if not wait_until(folder.is_claimed, bool, [(folder.path, APPEARED)], _CLAIM_SECONDS):
+        # A nursery that dies takes the request with it. Asking again is safe, since one claim wins.
+        for _ in range(_FORKS):
+            with contextlib.suppress(BrokenPipeError):
+                agent.fork(
+                    "supervise", runs_dir=folder.runs_dir, order=order, secrets=secrets, ambient=ambient
+                )
+            if wait_until(folder.is_claimed, bool, [(folder.path, APPEARED)], _CLAIM_SECONDS):
+                break
+        else:
             raise OrchestratorError(
                 "No supervisor could be started.", "`orchestrator doctor` checks the target."
             )

@@ -1,4 +1,4 @@
-"""Forks a detached process for each line of stdin. It has no threads, so forking is safe and takes a millisecond."""
+"""Forks a detached process for each line of stdin. It has no threads, so forking is safe and quick."""
 
 from __future__ import annotations
 

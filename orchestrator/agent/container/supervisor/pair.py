@@ -1,4 +1,4 @@
-"""Claims a run and splits into two subreapers, so that killing either loses neither output nor exit status."""
+"""Claims a run and splits into two subreapers, so that killing either loses nothing."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import time
 
 from orchestrator.agent.container.folder import LAUNCH, RunFolder
 from orchestrator.agent.container.supervisor.supervisor import Supervisor
-from orchestrator.protocol.files import acquire
+from orchestrator.protocol.files import acquire, make_durable
 from orchestrator.protocol.records import Order
 
 _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
@@ -26,7 +26,7 @@ def _adopt_orphans(name: bytes) -> None:
 
 
 def _win(folder: RunFolder) -> int | None:
-    """The run's lock, if this process is the one to launch it. The lock comes first, or it would look lost."""
+    """The run's lock, if this process is to launch it. The lock comes first, or it would look lost."""
     while not folder.is_claimed():
         with contextlib.suppress(BlockingIOError):
             lock = acquire(folder.lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -48,8 +48,12 @@ def supervise(runs_dir: str, order: Order, secrets: dict[str, str], ambient: dic
     if twin == 0:
         _adopt_orphans(b"orch-supervisor")
         supervisor.run()
-    elif not supervisor.stand_by(twin):
-        supervisor.run()
+    else:
+        # Or after a power cut the run would look unclaimed, and start again. The job need not wait for this.
+        with contextlib.suppress(OSError):
+            make_durable(folder.path)
+        if not supervisor.stand_by(twin):
+            supervisor.run()
     # Unlocking, unlike closing, also lets go for the twin.
     fcntl.flock(lock, fcntl.LOCK_UN)
     supervisor.tidy()

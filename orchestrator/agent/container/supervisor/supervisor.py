@@ -21,13 +21,14 @@ from orchestrator.agent.container.supervisor.lookout import Lookout, Notice
 from orchestrator.agent.container.supervisor.output import Output
 from orchestrator.agent.container.supervisor.tree import Tree
 from orchestrator.protocol.errors import explained
-from orchestrator.protocol.files import acquire, locked, size_of, write_atomically
-from orchestrator.protocol.records import GRACE_SECONDS, Alert, Order
+from orchestrator.protocol.files import acquire, locked, make_durable, remove, size_of, write_atomically
+from orchestrator.protocol.records import GRACE_SECONDS, Alert, Order, blank_status
 from orchestrator.protocol.units import format_duration
 
 # After the command ends, a `tee` or a helper of its own gets this long to finish by itself.
 _LINGER_SECONDS = 2.0
 _ENDING_POLL_SECONDS = 0.05
+_ROOM_SECONDS = 10.0
 
 
 class Supervisor:
@@ -55,16 +56,30 @@ class Supervisor:
         status = self._folder.look()
         assert status
         self._status = status
+        if status["ended"] is None:
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        """The tree knows which attempt this is. A kill, a full disk or damage can leave the file behind."""
+        if self._status["attempt"] != self._tree.attempt:
+            self._status = blank_status(
+                started=self._status["started"], attempt=self._tree.attempt, log_start=self._tree.log_start
+            )
+            self._kill_at = math.inf
+            self._save()
 
     def stand_by(self, twin: int) -> bool:
         """Waits for the twin to go. True if it had finished the run."""
         while self._tree.reap_one(block=True) != twin:
             pass
         self._reload()
+        if self._status["lost"]:  # it let go of the lock, so it had finished; its record is damaged
+            return True
         if self._status["ended"] is None:
-            time.sleep(0.1)  # a job forked at the last moment announces itself
-            if self._status["stop_reason"]:
-                self._kill_at = time.monotonic() + GRACE_SECONDS
+            while not self._tree.started and self._tree.alive():  # a job forked at the last moment
+                time.sleep(0.005)
+            if self._tree.stopping:
+                self._stop(self._status["stop_reason"] or "stopped", GRACE_SECONDS)
         return self._status["ended"] is not None
 
     def run(self) -> None:
@@ -75,17 +90,8 @@ class Supervisor:
         try:
             self._prepare()
             while self._attempt():
-                self._status.update(
-                    {
-                        "attempt": self._status["attempt"] + 1,
-                        "log_start": size_of(self._folder.log),
-                        "alerts": [],
-                    }
-                )
-                self._status["stop_reason"] = self._status["note"] = self._status["exit_code"] = None
-                self._kill_at = math.inf
-                self._tree.reset()
-                self._save()
+                self._tree.begin(self._tree.attempt + 1, size_of(self._folder.log))
+                self._catch_up()
         except Exception as error:
             while self._tree.alive():
                 self._tree.kill()
@@ -100,9 +106,8 @@ class Supervisor:
 
     def tidy(self) -> None:
         os.nice(19)
-        for path in (self._folder.status_file, self._folder.log):
-            with open(path, "rb") as file:
-                os.fsync(file.fileno())
+        for path in (self._folder.status_file, self._folder.log, self._folder.path):
+            make_durable(path)
         time.sleep(0.2)  # whoever waits for the result goes first
         at_once = fcntl.LOCK_EX | fcntl.LOCK_NB
         # A shell in the working folder holds the first.
@@ -188,10 +193,22 @@ class Supervisor:
             self._output.move()
             self._alert(lookout.read_log())
             self._take_requests()
-        self._output.drain()
+        self._finish_log()
         self._alert([*lookout.read_log(final=True), *lookout.read_metrics(final=True)], may_stop=False)
         if self._output.blocked:
             self._status["note"] = "The disk was full, so the end of its output could not be saved."
+
+    def _finish_log(self) -> None:
+        """On a full disk the job's last words wait for room, though not for long: its GPUs wait too."""
+        give_up = time.monotonic() + _ROOM_SECONDS
+        self._output.drain()
+        if self._output.blocked:
+            remove(self._folder.room_for_last_words)
+            self._output.drain()
+        while self._output.blocked and time.monotonic() < min(give_up, self._kill_at):
+            time.sleep(_ENDING_POLL_SECONDS)
+            self._take_requests()
+            self._output.drain()
 
     def _sleep(self, seconds: float) -> None:
         sources = [self._wakeups, self._control] + ([] if self._output.blocked else [self._output.source])
@@ -204,6 +221,7 @@ class Supervisor:
                 self._stop(*json.loads(line))
 
     def _stop(self, reason: str, grace: float) -> None:
+        self._tree.mark_stopping()
         self._kill_at = min(self._kill_at, time.monotonic() + grace)
         if self._status["stop_reason"] != reason:
             self._status["stop_reason"] = reason

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import mmap
 import os
 import signal
@@ -10,24 +11,40 @@ import sys
 from orchestrator.agent.container import processes
 
 _SHELLS = {"sh", "bash", "dash", "zsh", "ash", "ksh"}
-_PID, _STATUS, _SIGNAL = range(3)
+_PID, _STATUS, _SIGNAL, _ATTEMPT, _LOG_START, _STOPPING = range(6)
 _RUNNING = -1
 
 
 class Tree:
     def __init__(self) -> None:
         # Shared with the twin, which takes over from here if this process is killed.
-        self._shared = memoryview(mmap.mmap(-1, 24)).cast("q")
+        self._shared = memoryview(mmap.mmap(-1, 48)).cast("q")
         self._asked: set[int] = set()
-        self.reset()
+        self.begin(1, 0)
 
-    def reset(self) -> None:
-        self._shared[_PID], self._shared[_STATUS], self._shared[_SIGNAL] = 0, _RUNNING, 0
+    def begin(self, attempt: int, log_start: int) -> None:
+        """In one copy, so that the twin never takes an attempt that has run for one that has yet to."""
+        self._shared[:] = memoryview(array.array("q", [0, _RUNNING, 0, attempt, log_start, 0]))
         self._asked.clear()
 
     def announce(self) -> None:
         """Runs in the job's own process before exec, so no job can run that the twins do not know."""
         self._shared[_PID] = os.getpid()
+
+    @property
+    def attempt(self) -> int:
+        return self._shared[_ATTEMPT]
+
+    @property
+    def log_start(self) -> int:
+        return self._shared[_LOG_START]
+
+    @property
+    def stopping(self) -> bool:
+        return bool(self._shared[_STOPPING])
+
+    def mark_stopping(self) -> None:
+        self._shared[_STOPPING] = 1
 
     @property
     def started(self) -> bool:
