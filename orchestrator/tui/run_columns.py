@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 import time
 from collections.abc import Container
@@ -26,7 +27,7 @@ def state_cell(state: str) -> Piece:
 
 def staleness(board: Board, run: Run) -> str:
     age = board.age(run)
-    return "last seen" if age is None else f"{format_duration(age)} ago"
+    return "stale" if age is None else re.sub(r"(?<=\D)\d.*", "", format_duration(age)) + " ago"
 
 
 def searchable(run: Run) -> str:
@@ -112,14 +113,14 @@ def run_columns(board: Board, marked: Container[str]) -> list[Column[Run]]:
         return run["started"] - (run["ended"] or time.time()) if run["started"] else 0
 
     return [
-        Column("RUN", 11, identity, grow=3, order=name_of),
+        Column("RUN", 15, identity, grow=3, order=name_of),
         Column("ID", 10, lambda run, _: [(run["id"], "dim")], needs=150),
         Column("STATE", 11, state, order=lambda run: _STATE_ORDER[run["state"]]),
         Column("OWNER", 5, lambda run, _: [run["owner"]], grow=1, order=lambda run: run["owner"]),
         Column("TARGET", 8, lambda run, _: [run["target"]], needs=100, order=lambda run: run["target"]),
         Column("GPUS", 4, lambda run, _: [str(len(run["gpus"]) or "")], needs=140, right=True),
-        Column("TIME", 10, clock, right=True, order=took),
-        Column("PROGRESS", 10, progress, grow=1, spill=pressing_news),
+        Column("TIME", 7, clock, right=True, order=took),
+        Column("PROGRESS", 9, progress, grow=1, spill=pressing_news),
         Column(
             "METRIC", 12, lambda run, _: _metric(run), grow=1, order=lambda run: _latest(run) or ("\uffff", 0)
         ),

@@ -1,5 +1,9 @@
 """One run's tabs."""
 
+import gc
+
+from textual.strip import Strip
+
 from tests.tui.jobs import TRAIN, finish, gate, shell
 
 RACE = """
@@ -122,6 +126,24 @@ def test_one_key_leads_from_a_red_row_to_the_raise_in_the_containers_torch(orch,
     ui.press("slash")
     ui.type(r"^def symbolic_trace\(")
     ui.see(r"torch/fx/_symbolic_trace.py:\d+", r"▶ \d+ +def symbolic_trace")
+
+
+def test_closed_screens_leave_nothing_painted_behind(local, sit):
+    ui = sit(local, (80, 100))
+    finish(ui, "job", "seq", "200")
+    ui.see("job +✓", "│ 200$")
+
+    def strips():
+        gc.collect()
+        return sum(type(found) is Strip for found in gc.get_objects())
+
+    before = strips()
+    for _ in range(6):
+        ui.press("enter")
+        ui.see("^ 200$")
+        ui.press("escape")
+    ui.see("│ 200$")
+    ui.until(lambda: strips() - before < 800)  # each of those screens painted several hundred
 
 
 def test_live_stacks(local, sit):

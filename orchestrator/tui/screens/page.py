@@ -13,6 +13,7 @@ from rich.text import Text
 from textual.app import ComposeResult, SuspendNotSupported
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
+from textual.widget import Widget
 
 from orchestrator.client.phrases import STATE_COLOURS
 from orchestrator.protocol.units import counted, format_size
@@ -73,6 +74,12 @@ class Page(Screen[None]):
 
     def on_screen_resume(self) -> None:
         self.catch_up()
+
+    def on_screen_suspend(self) -> None:
+        if not self.is_current:
+            # Textual keeps what its last thousand widgets painted, closed or not. A refresh drops that.
+            for widget in self.walk_children(Widget, with_self=True):
+                widget.refresh()
 
     def on_resize(self) -> None:
         self.call_after_refresh(self.catch_up)

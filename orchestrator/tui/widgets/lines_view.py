@@ -38,7 +38,7 @@ class LinesView(Table[tuple[int, Entry]]):
         self._wrap()
 
     def _wrap(self) -> None:
-        width, centre = max(20, self.size.width - self._margin - 4), 0
+        width, centre = max(20, self.size.width - self._margin - 5), 0
         rows: list[Entry] = []
         for index, entry in enumerate(self._entries):
             if index == self._centre:
