@@ -9,9 +9,9 @@ from typing import NamedTuple
 from tests.faults import faults, promises, workload
 from tests.faults.world import World
 
-_PAUSE_SECONDS = 0.4
+_PAUSE_SECONDS = 0.5
 _OUTAGE_SECONDS = [0.3, 1, 1, 3, 3, 10]  # the last is long enough for silence to be noticed
-_COMMANDS_AT_ONCE = 8
+_COMMANDS_AT_ONCE = 12
 _STEPS_PER_FAULT = 20
 
 
@@ -28,6 +28,8 @@ def _pick(weights, chance):
 
 def disturb(world, seed, count):
     """The seed fixes each step's choices. Which process is where at that moment is up to the machine."""
+    # So that the queue is busy from the first fault on.
+    workload.sweep(world, world.people[1], random.Random(seed), "--detach").process.wait(120)
     lasting = {}
     for step in range(count * _STEPS_PER_FAULT):
         if len(world.faults()) >= count:

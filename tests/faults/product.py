@@ -8,14 +8,20 @@ import orchestrator
 from tests.faults import saboteur
 
 
-def copy_versions(folder, changes=()):
-    """Two versions, whose agents differ. A change is a file, a text in it, and what replaces that."""
-    old, new = folder / "old", folder / "new"
-    package = shutil.copytree(Path(orchestrator.__file__).parent, old / "orchestrator")
+def copy(folder, changes):
+    """A change is a file, a text in it, and what replaces that."""
+    package = shutil.copytree(Path(orchestrator.__file__).parent, folder / "orchestrator")
     for name, before, after in changes:
         text = (package / name).read_text()
         assert before in text, f"{name} no longer has {before!r}"
         (package / name).write_text(text.replace(before, after))
+    return package
+
+
+def copy_versions(folder, changes=()):
+    """Two versions, whose agents differ, each with the saboteur in it."""
+    old, new = folder / "old", folder / "new"
+    package = copy(old, changes)
     # Every process of ours imports this package.
     with open(package / "protocol/__init__.py", "a") as file:
         file.write(Path(saboteur.__file__).read_text() + "\ninstall()\n")

@@ -7,7 +7,7 @@ import random
 from tests.faults import job
 from tests.faults.world import HONEST
 
-TRIALS = ["0", "1", "2"]
+TRIALS = list("012345")
 
 
 @dataclasses.dataclass
@@ -75,14 +75,15 @@ def launch(world, person, chance, *options, env=None, **fixed):
     return plan.command
 
 
-def sweep(world, person, chance):
+def sweep(world, person, chance, *options):
     name = f"sweep{len(world.launches)}"
-    plan = Launch(ticks=chance.choice([1, 10]), status=0, versions=_edit(world, person))
+    plan = Launch(ticks=chance.choice([3, 20]), status=0, versions=_edit(world, person))
     step = {"name": name, "command": _job(plan.arguments(name + "-{n}")), "parameters": {"n": TRIALS}}
     playbook = person.folder / f"{name}.yaml"
     playbook.write_text(json.dumps({"target": "both", "steps": [{"sweep": {**step, "minimize": "loss"}}]}))
-    plan.command = world.start(person, "play", playbook, *chance.choice([[], ["--detach"]]), token=name)
+    plan.command = world.start(person, "play", playbook, *options, token=name)
     world.launches.update({f"{name}-{number}": plan for number in TRIALS})
+    return plan.command
 
 
 def _about_a_run(*words):
@@ -125,6 +126,7 @@ def look(world, person, chance):
 WEIGHTS = {
     launch: 10,
     sweep: 1,
+    lambda world, person, chance: sweep(world, person, chance, "--detach"): 1,
     _about_a_run("logs", "-f"): 3,
     _about_a_run("wait"): 1,
     _about_a_run("stop", "--any-owner", "--grace", "1"): 1,

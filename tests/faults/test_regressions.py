@@ -1,0 +1,190 @@
+"""One direct test for each crash window and full disk that the agents once got wrong."""
+
+import json
+import os
+import socket
+
+import pytest
+
+from orchestrator.agent.container import processes
+from orchestrator.agent.container.folder import LAUNCH, RunFolder
+from orchestrator.agent.node import containers
+from orchestrator.protocol.errors import ConnectionLost, ContainerDown
+from orchestrator.protocol.peer import Peer
+from tests.faults import product, saboteur
+from tests.researcher import until
+
+SUPERVISOR = "agent/container/supervisor/supervisor.py"
+SAVE = "    def _save(self) -> None:\n"
+# The guardian leads the session, so this spares it.
+DIE = "os.getsid(0) != os.getpid() and os.kill(os.getpid(), 9)"
+STATE = "/root/.local/state"
+WAIT_FOR_GO = "echo up; until [ -e /tmp/go ]; do sleep 0.1; done"
+
+
+@pytest.fixture
+def changed(local, tmp_path):
+    """The researcher on `local`, with lines put into the product after the given ones."""
+
+    def change(*insertions):
+        product.copy(tmp_path / "copy", [(name, at, f"{at}{line}\n") for name, at, line in insertions])
+        local.env["PYTHONPATH"] = str(tmp_path / "copy")
+        return local
+
+    return change
+
+
+def test_a_supervisor_killed_between_attempts_repeats_none(changed):
+    person = changed((SUPERVISOR, SAVE, f"        self._status['attempt'] == 2 and {DIE}"))
+    assert person.sh("echo $ORCHESTRATOR_ATTEMPT; false", "--retries", "2", status=1).stdout == "1\n2\n3\n"
+
+
+def test_a_job_that_is_slow_to_announce_itself_is_not_started_again(changed):
+    kill = "os.getsid(os.getppid()) != os.getppid() and os.kill(os.getppid(), 9)"
+    announce = "    def announce(self) -> None:\n"
+    person = changed(
+        ("agent/container/supervisor/tree.py", announce, f"        {kill}; os.system('sleep 1')")
+    )
+    assert person.sh("echo once").stdout == "once\n"
+
+
+def test_a_stop_that_could_not_be_saved_outlives_the_supervisor(changed):
+    person = changed(
+        (SUPERVISOR, SAVE, "        return"), (SUPERVISOR, "        self._watch()\n", f"        {DIE}")
+    )
+    person.sh("trap 'exit 0' TERM; sleep 100 & wait", "--timeout", "2", status=143)
+    assert person.json("show")["state"] == "stopped"
+
+
+def test_the_claim_is_made_durable_while_the_job_runs(changed, tmp_path):
+    opened = "    descriptor = os.open(path, os.O_RDONLY)\n"
+    person = changed(("protocol/files.py", opened, f"    open('{tmp_path}/' + os.path.basename(path), 'w')"))
+    until((tmp_path / person.submit("sleep 100")).exists)
+
+
+def test_a_launch_goes_on_when_the_nursery_dies_with_its_request(changed, tmp_path):
+    die_once = f"        os.path.isdir('{tmp_path}/died') or (os.mkdir('{tmp_path}/died'), os._exit(1))"
+    person = changed(
+        ("agent/container/supervisor/nursery.py", "    for line in sys.stdin.buffer:\n", die_once)
+    )
+    assert person.json("run", "--detach", "--", "sleep", "100")["state"] == "running"
+    assert (tmp_path / "died").exists()
+
+
+def test_a_second_launch_leaves_the_reserved_room_alone(tmp_path):
+    folder = RunFolder(str(tmp_path), "run")
+    folder.create({})
+    os.utime(folder.room_for_last_words, (1, 1))
+    folder.create({})
+    assert os.stat(folder.room_for_last_words).st_mtime == 1
+
+
+def test_an_orphan_in_the_middle_of_an_exec_is_not_overlooked(tmp_path, monkeypatch):
+    folder, looks = RunFolder(str(tmp_path), "run"), iter([[], ["a process"]])
+    folder.create({})
+    folder.claim(LAUNCH)
+    monkeypatch.setattr(processes, "of_run", lambda run: next(looks))
+    assert folder.look()["orphans"]
+
+
+def test_a_job_that_fills_the_disk_keeps_its_last_words(orch, lab):
+    lab.mount_small_disk(200, "/mnt/small", 8)
+    orch.configure("a", runs_dir="/mnt/small")
+    assert orch.sh("sleep 1; cat /dev/zero > big 2>&-; echo no room; exit 9", status=9).stdout == "no room\n"
+
+
+@pytest.fixture
+def fill_node(lab):
+    lab.mount_small_disk(None, STATE, 16)
+    return lambda: lab.on_node(f"cat /dev/zero > {STATE}/filler", check=False)
+
+
+def test_a_full_node_still_stops_a_run_and_tells_how_another_ended(orch, lab, fill_node):
+    ending, endless = orch.submit(f"{WAIT_FOR_GO}; exit 3"), orch.submit("sleep 100")
+    until(lambda: all(run["state"] == "running" for run in orch.json("ps")))
+    fill_node()
+    lab.in_container(200, "touch /tmp/go")
+    orch("wait", ending, status=3)
+    orch("stop", endless)
+    lab.on_node(f"rm {STATE}/filler")
+    assert [run["state"] for run in orch.json("ps")] == ["failed", "stopped"]
+
+
+def test_a_trials_result_waits_until_the_node_can_keep_its_extracts(orch, lab):
+    step = {
+        "name": "s",
+        "command": ["sh", "-c", f"{WAIT_FOR_GO}; echo step 1 loss={{x}}"],
+        "minimize": "loss",
+    }
+    orch.write("sweep.yaml", json.dumps({"steps": [{"sweep": {**step, "parameters": {"x": [2]}}}]}))
+    orch("play", "--detach", "sweep.yaml")
+    (node,) = lab.node_path(STATE).glob("*/node-*")
+    extracts = f"/{(node / 'extracts').relative_to(lab.node_path('/'))}"
+    lab.mount_small_disk(None, extracts, 1)
+    lab.on_node(f"cat /dev/zero > {extracts}/filler", check=False)
+    lab.in_container(200, "touch /tmp/go")
+    until(lambda: any("No space" in log.read_text() for log in node.glob("scheduler.log")))
+    lab.on_node(f"rm {extracts}/filler")
+    orch("wait", "s")
+    assert orch.json("sweep", "show", "s")["best"]["value"] == 2
+
+
+def test_a_run_whose_gpu_went_to_another_queues_again(orch, lab):
+    lab.set_gpus(1)
+    runs = orch.submit(WAIT_FOR_GO), orch.submit("test -e /tmp/go")
+    first, second = (next(lab.node_path(STATE).glob(f"*/node-*/runs/active/{run}.json")) for run in runs)
+    placed = {**json.loads(second.read_text()), "placement": json.loads(first.read_text())["placement"]}
+    second.with_suffix(".tmp").write_text(json.dumps(placed))
+    second.with_suffix(".tmp").replace(second)
+    until(lambda: json.loads(second.read_text())["placement"] is None)
+    lab.in_container(200, "touch /tmp/go")
+    orch("wait", runs[1])
+
+
+def test_the_scheduler_restarts_its_watchdog(orch, lab):
+    def with_role(role):
+        return [p for p in lab.processes() if _role(p) == role]
+
+    lab.set_gpus(1)
+    orch.submit("sleep 100")
+    orch.submit("true")
+    orch("disconnect")
+    until(lambda: with_role("scheduler") and len(with_role("watchdog")) == 1)
+    (first,) = with_role("watchdog")
+    first.kill()
+    until(lambda: set(with_role("watchdog")) - {first})
+
+
+def _role(process):
+    try:
+        return saboteur.role_of(process.pid)
+    except OSError:
+        return None
+
+
+def test_an_agent_that_died_as_it_started_is_soon_tried_again(tmp_path, monkeypatch):
+    tries, doors = [], containers.Containers(str(tmp_path))
+    monkeypatch.setattr(containers, "greet", lambda *_: tries.append("failed"))
+    monkeypatch.setattr(containers.proxmox, "running_containers", frozenset)
+
+    def knock():
+        with pytest.raises(ContainerDown):
+            doors.peer(None)
+        return len(tries) > 1
+
+    until(knock)
+
+
+def test_callers_are_told_when_closing_a_dead_line_fails():
+    class DeadLine:
+        def close(self):
+            raise EOFError
+
+    line, (ours, theirs) = DeadLine(), socket.socketpair()
+    with ours, theirs:
+        line.recv, line.sendall = ours.recv, ours.sendall
+        peer = Peer(line, "the node")
+        call = peer.send("ask", {})
+        peer.close()
+        with pytest.raises(ConnectionLost):
+            call.reply()
