@@ -346,7 +346,9 @@ def test_banners_and_talkative_login_scripts_reach_no_output_and_rekeying_loses_
 @default_client
 def test_a_user_who_is_not_root_runs_jobs_through_sudo(laptop, node):
     laptop.change(user="alice")
-    assert laptop.person.sh("id -u; cat /etc/hostname").stdout == "0\nct200\n"
+    with node.node_path("/etc/pve/lxc/200.conf").open("a") as config:
+        config.write("cpulimit: 1\n")
+    assert laptop.person.sh("id -u; cat /etc/hostname; echo $OMP_NUM_THREADS").stdout == "0\nct200\n1\n"
     laptop.person.configure("node", node="pve1")
     assert laptop.person.sh("id -un", "-t", "node").stdout == "alice\n"
     laptop.change(user="bob")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import os
 import re
@@ -161,10 +162,16 @@ def running_containers() -> frozenset[str]:
 
 
 def configuration(vmid: int | None) -> str:
-    """The live part of a container's config, without pending changes and snapshots. Only root may read it."""
-    with contextlib.suppress(OSError):
+    """The live part of a container's config, without pending changes and snapshots."""
+    with contextlib.suppress(OSError, OrchestratorError):
+        if vmid and os.getuid():  # only root may read the file
+            return run_pct("config", str(vmid), "--current", "1")
         return read_bytes(f"/etc/pve/lxc/{vmid}.conf").decode(errors="replace").partition("\n[")[0]
     return ""
+
+
+# Every launch asks, and must not wait for pct each time.
+_remembered_configuration = functools.cache(configuration)
 
 
 def passes_gpu(config: str) -> bool:
@@ -177,7 +184,8 @@ def is_template(config: str) -> bool:
 
 def cpu_limit(vmid: int | None) -> int | None:
     """The quota sits on a cgroup above the container's, where it cannot see it."""
-    found = re.search(r"^cpulimit: *([\d.]+)", configuration(vmid), re.MULTILINE)
+    config = _remembered_configuration(vmid) if os.getuid() else configuration(vmid)
+    found = re.search(r"^cpulimit: *([\d.]+)", config, re.MULTILINE)
     return (math.ceil(float(found[1])) or None) if found else None
 
 

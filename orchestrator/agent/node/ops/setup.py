@@ -36,10 +36,7 @@ def _look_inside(node: Node, blank: Place, guest: Guest) -> None:
 
 def _containers(everything: bool) -> list[Guest]:
     listed = proxmox.containers()
-    # Without root the files are closed to us, and each look costs a start of pct.
-    configs = [
-        proxmox.configuration(found.vmid) or proxmox.run_pct("config", str(found.vmid)) for found in listed
-    ]
+    configs = [proxmox.configuration(found.vmid) for found in listed]
     only_gpus = not everything and any(map(proxmox.passes_gpu, configs))
     guests = []
     for found, config in zip(listed, configs):
