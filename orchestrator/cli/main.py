@@ -41,7 +41,7 @@ _SECTIONS: dict[str, dict[str, str]] = {
         "disconnect": "targets",
     },
     "Reach in": {"exec": "sessions", "shell": "sessions", "forward": "sessions", "push": "transfers"},
-    "Automate": {"play": "playbooks", "sweep": "sweeps", "schedule": "playbooks"},
+    "Automate": {"play": "playbooks", "sweep": "sweeps", "schedule": "playbooks", "examples": "playbooks"},
 }
 _ALIASES = {"why": "diagnose"}
 # Their own status is the job's, so the orchestrator's faults need one that jobs seldom use.

@@ -144,3 +144,12 @@ def rm(name: str, any_owner: bool, target: str | None, as_json: bool) -> None:
     """Remove a schedule and its timer. Its runs stay."""
     removed = common.client().schedule_rm(name, any_owner=any_owner, target=target)
     show_json(removed) if as_json else say(f"Removed schedule {removed['id']}.")
+
+
+@click.command()
+@click.argument("folder", default="playbooks", type=click.Path(file_okay=False))
+@common.json_option
+def examples(folder: str, as_json: bool) -> None:
+    """Copy the shipped playbooks into your project."""
+    written = common.client().examples(folder)
+    show_json(written) if as_json else show("\n".join(written) or f"{folder} has them all already.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+from typing import cast
 
 from orchestrator.protocol.endpoints import Endpoint
 from orchestrator.protocol.files import names_in, read_bytes, read_json, remove, write_atomically
@@ -52,10 +53,12 @@ class RunCache:
 
     def get(self, run_id: str) -> Run | None:
         path = f"{self._folder}/{run_id}"
-        run: Run | None = (
-            (read_json(f"{path}.done") or read_json(f"{path}.live")) if run_id.isalnum() else None
-        )
-        return {**run, "stale": True} if run else None
+        for ending in ("done", "live") if run_id.isalnum() else ():
+            run = read_json(f"{path}.{ending}")
+            # Not one that is damaged, or that an older version wrote with fewer fields.
+            if isinstance(run, dict) and run.keys() >= Run.__annotations__.keys():
+                return cast(Run, {**run, "stale": True})
+        return None
 
     def runs(self) -> list[Run]:
         ids = {name[:-5] for name in names_in(self._folder) if name.endswith((".live", ".done"))}

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
+from orchestrator.client.drafts import trainer_command
 from orchestrator.client.runs import Output
 from orchestrator.client.snapshot.scan import Snapshot
-from orchestrator.client.submissions import Detached, trainer_command
+from orchestrator.client.submissions import Detached
 from orchestrator.client.sweep_reports import Playbook, StepReport
 from orchestrator.config import document, options
 from orchestrator.config import playbook as playbooks

@@ -12,6 +12,7 @@ from orchestrator.client.sweeps import Sweeps
 from orchestrator.protocol import references
 from orchestrator.protocol.errors import NotFound, OrchestratorError
 from orchestrator.protocol.references import Match
+from orchestrator.transport import code
 
 if TYPE_CHECKING:
     from orchestrator.client.plans import PlanRun
@@ -66,6 +67,25 @@ class Playbooks(Sweeps):
         if dry_run:
             return plan.preview()
         return plan.detached() if detach else plan.attended(follow, on_step)
+
+    def examples(self, folder: str | os.PathLike[str] = "playbooks") -> list[str]:
+        """Copies the shipped playbooks into a folder, and returns those that were new.
+
+        Nothing is overwritten.
+        """
+        import shutil
+
+        # In a wheel they lie inside the package, and in a checkout beside it.
+        shipped = next(
+            filter(os.path.isdir, (f"{code.PACKAGE}/playbooks", f"{os.path.dirname(code.PACKAGE)}/playbooks"))
+        )
+        destination = os.path.join(self.cwd, folder)
+        os.makedirs(destination, exist_ok=True)
+        names = [name for name in sorted(os.listdir(shipped)) if name.endswith((".yaml", ".py"))]
+        fresh = [name for name in names if not os.path.lexists(f"{destination}/{name}")]
+        for name in fresh:
+            shutil.copyfile(f"{shipped}/{name}", f"{destination}/{name}")
+        return [os.path.join(folder, name) for name in fresh]
 
     def schedule_add(
         self,

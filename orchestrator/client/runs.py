@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Unpack
 
 from orchestrator.client.deploys import RESCANS
+from orchestrator.client.drafts import trainer_command
 from orchestrator.client.logs import LogChunk, Logs, chunk_of
 from orchestrator.client.snapshot.upload import FileChanged
-from orchestrator.client.submissions import Detached, Submissions, trainer_command
+from orchestrator.client.submissions import Detached, Submissions
 from orchestrator.config import inventory as inventories
 from orchestrator.config.inventory import Target
 from orchestrator.config.run_options import RunOptions

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import os
 import re
-import shlex
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,8 +13,8 @@ import yaml
 from orchestrator.config import document, options, run_options, sweep_step
 from orchestrator.config.document import Item, canonical, likely
 from orchestrator.config.run_options import RunOptions
-from orchestrator.protocol.batches import Search, fill_in
-from orchestrator.protocol.errors import UsageError
+from orchestrator.config.substitution import TEXT, TOP_KEYS, Variables, override
+from orchestrator.protocol.batches import Search
 
 MAX_STEPS = 200
 QUEUED_VERBS = ("run", "train", "sweep")
@@ -35,8 +34,6 @@ LAPTOP_VERBS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
 }
 # These change the target, so they cannot come between steps that are all submitted at once.
 _CHANGING_VERBS = ("push", "env_sync", "exec")
-_SHELL_WORDS = {"&&", "||", "|", ";", ">", ">>", "<", "2>&1", "&"}
-_TEXT = "tag:yaml.org,2002:str"
 
 
 @dataclasses.dataclass
@@ -57,62 +54,6 @@ class Plan:
     steps: list[PlannedStep]
 
 
-class _Variables:
-    """Fills `{name}` from `vars` into values, after a command has been split into words."""
-
-    def __init__(self, values: dict[str, str]) -> None:
-        self.values = values
-
-    def fill(self, item: Item, depth: int = 0) -> yaml.Node:
-        node = item.node
-        if depth > document.MAX_DEPTH:
-            raise item.error("An alias refers to itself.")
-        if isinstance(node, yaml.SequenceNode):
-            return yaml.SequenceNode(
-                node.tag, [self.fill(child, depth + 1) for child in item.items()], node.start_mark
-            )
-        if isinstance(node, yaml.MappingNode):
-            if (
-                node.flow_style
-                and len(node.value) == 1
-                and node.value[0][1].value == ""
-                and node.value[0][1].style in (None, "")
-            ):
-                # An unquoted {name}, which YAML takes for a mapping.
-                return yaml.ScalarNode(
-                    _TEXT, fill_in(f"{{{node.value[0][0].value}}}", self.values), node.start_mark, style='"'
-                )
-            pairs = [
-                (key, self.fill(_split(item.child(value, str(key.value))), depth + 1))
-                for key, value in node.value
-            ]
-            return yaml.MappingNode(node.tag, pairs, node.start_mark)
-        assert isinstance(node, yaml.ScalarNode)
-        return yaml.ScalarNode(node.tag, fill_in(node.value, self.values), node.start_mark, style=node.style)
-
-
-def _split(item: Item) -> Item:
-    """A command given as one line becomes its words, as a shell would part them."""
-    if (
-        canonical(item.name) not in ("command", "run", "exec")
-        or item.is_list
-        or item.is_mapping
-        or item.is_null
-    ):
-        return item
-    try:
-        words = shlex.split(item.text())
-    except ValueError as error:
-        raise item.error(f"The command cannot be split into words: {error}.", "Write it as a list.") from None
-    if _SHELL_WORDS & set(words) or "\n" in item.text().strip() or (words and re.match(r"\w+=", words[0])):
-        raise item.error(
-            "This command needs a shell, and none is used.",
-            'Write [sh, -c, "..."], or use `env` and several steps.',
-        )
-    nodes = [yaml.ScalarNode(_TEXT, word, item.node.start_mark, style='"') for word in words]
-    return item.child(yaml.SequenceNode("", nodes, item.node.start_mark), item.name)
-
-
 def _command(step: Item, fields: dict[str, Item]) -> list[str]:
     if "command" not in fields:
         raise step.error(f"`{step.name}` needs a `command`.", "For example: command: [python, train.py]")
@@ -121,7 +62,14 @@ def _command(step: Item, fields: dict[str, Item]) -> list[str]:
 
 
 def _trainer_words(fields: dict[str, Item]) -> list[str]:
-    settings = options.assignments(fields["settings"]) if "settings" in fields else {}
+    settings = {}
+    if (given := fields.get("settings")) and given.is_mapping:
+        for key, value in given.entries().items():
+            settings[key] = (
+                f"[{', '.join(part.text() for part in value.items())}]" if value.is_list else value.text()
+            )
+    elif given:
+        settings = options.assignments(given)
     return [
         *([fields["config"].word()] if "config" in fields else []),
         *(f"{key}={value}" for key, value in settings.items()),
@@ -219,49 +167,6 @@ def _step(entry: Item) -> PlannedStep:
     return _sweep(item) if verb == "sweep" else _laptop_step(verb, item)
 
 
-def _put(item: Item, path: list[str], value: yaml.Node) -> None:
-    """Sets a key beneath a mapping, making the mappings on the way."""
-    if not item.is_mapping:
-        raise UsageError(f"--set cannot put `{path[0]}` into `{item.name}`, which is not a mapping.")
-    earlier = next(
-        (node for key, node in item.node.value if canonical(str(key.value)) == canonical(path[0])), None
-    )
-    if path[1:]:
-        inner = (
-            yaml.MappingNode("", list(earlier.value))
-            if isinstance(earlier, yaml.MappingNode)
-            else earlier or yaml.MappingNode("", [])
-        )
-        _put(item.child(inner, path[0]), path[1:], value)
-        value = inner
-    kept = [pair for pair in item.node.value if canonical(str(pair[0].value)) != canonical(path[0])]
-    item.node.value = [*kept, (yaml.ScalarNode(_TEXT, path[0]), value)]
-
-
-def _override(root: Item, key: str, text: str) -> None:
-    """`--set` names a variable, a top-level key, or STEP.key, where STEP is a step's name or number."""
-    fields = root.fields(_TOP_KEYS)
-    variables = list(fields["vars"].entries()) if "vars" in fields else []
-    value: yaml.Node = yaml.ScalarNode(_TEXT, text, style='"')
-    if key in variables or key in ("target", "name"):
-        return _put(root, ["vars", key] if key in variables else [key], value)
-    if text.startswith("["):
-        value = document.parse(text.encode(errors="replace"), "--set", key).node
-    steps: dict[str, Item] = {}
-    for number, entry in enumerate(fields["steps"].items() if "steps" in fields else [], 1):
-        for body in entry.entries().values() if entry.is_mapping else ():
-            named = body.entries().get("name") if body.is_mapping else None
-            steps.update(dict.fromkeys([str(number), *([named.text()] if named else [])], body))
-    step, _, rest = key.partition(".")
-    if step not in steps or not rest:
-        known = [*variables, "target", *(f"{name}.KEY" for name in steps if not name.isdigit())]
-        raise UsageError(f"--set {key}: the playbook has no such variable or step.", likely(key, known))
-    return _put(steps[step], rest.split(".", 2 if rest.startswith("train.") else 1), value)
-
-
-_TOP_KEYS = ("name", "target", "vars", "steps")
-
-
 def _check_order(steps: list[PlannedStep]) -> None:
     queued = [index for index, step in enumerate(steps) if step.verb in QUEUED_VERBS]
     names = set()
@@ -288,13 +193,13 @@ def parse(data: bytes, path: str, overrides: Mapping[str, str]) -> Plan:
     root = document.parse(data, path, "the playbook")
     if root.is_list:
         root = root.child(
-            yaml.MappingNode("", [(yaml.ScalarNode(_TEXT, "steps"), root.node)], root.node.start_mark),
+            yaml.MappingNode("", [(yaml.ScalarNode(TEXT, "steps"), root.node)], root.node.start_mark),
             root.name,
         )
     for key, value in overrides.items():
-        _override(root, key, value)
-    fields = root.fields(_TOP_KEYS)
-    variables = _Variables(fields["vars"].texts() if "vars" in fields else {})
+        override(root, key, value)
+    fields = root.fields(TOP_KEYS)
+    variables = Variables(fields["vars"].texts() if "vars" in fields else {})
     fields = {key: item.child(variables.fill(item), key) for key, item in fields.items()}
     entries = fields["steps"].items() if "steps" in fields else []
     if not 0 < len(entries) <= MAX_STEPS:

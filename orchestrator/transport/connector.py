@@ -95,8 +95,9 @@ def _start_link(settings: dict[str, object], ask: Ask) -> None:
             while "question" in (header := FrameReader(ours).read().header):
                 ours.sendall(encode({"answer": ask(header["question"], header["secret"])}))
         except (EOFError, ConnectionError):
-            raise OrchestratorError(
-                "The background link ended as it started.", "Reinstall pct-orchestrator."
+            raise Unreachable(
+                "The background link ended as it started.",
+                "Try again. If it stays, reinstall pct-orchestrator.",
             ) from None
     if "error" in header:
         raise from_wire(header["error"])

@@ -55,6 +55,8 @@ class Login:
                     break
                 except (paramiko.SSHException, EOFError):
                     if not transport.is_active():
+                        if offered == 1:  # too early for MaxAuthTries, so the line was cut
+                            raise EOFError from None
                         self._notes.append("it allows no more tries; set IdentitiesOnly or `identity_file`")
                         break
         if transport.is_active() and not transport.is_authenticated():

@@ -166,7 +166,11 @@ def open_command(name: str, settings: Settings, command: str, ask: Ask) -> Chann
         connection = _connect(name, settings, ask, _Proxies(env, stderr))
     try:
         return _Channel(connection, command)
-    except paramiko.SSHException as error:
+    except (OSError, EOFError, paramiko.SSHException) as error:
+        # Paramiko reports a closed channel before it marks the connection as ended.
+        connection.transport.join(0.5)
+        if not connection.transport.is_active() or "Timeout" in str(error):
+            raise session.unreachable(name, settings, "it hung up") from None
         raise OrchestratorError(
             f"{name} took the login but refused a command: {error}", "Check its sshd."
         ) from None

@@ -1,0 +1,144 @@
+"""Decides where a run can go: near what it refers to, and on the node that has room."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from orchestrator.client.base import Base
+from orchestrator.config import run_options
+from orchestrator.config.inventory import Target
+from orchestrator.config.run_options import RunOptions
+from orchestrator.protocol.errors import (
+    NotFound,
+    OrchestratorError,
+    Unreachable,
+    UsageError,
+)
+from orchestrator.protocol.records import (
+    Record,
+    has_ended,
+    place_of,
+    site_of,
+)
+from orchestrator.protocol.references import ANYTHING, RUNS, Kind
+
+
+class Routing(Base):
+    def _resolve(
+        self, record: Record, options: RunOptions, targets: list[Target], steps: dict[str, str] | None = None
+    ) -> list[Target]:
+        """Turns the record's references into ids, and returns the targets from which they can be reached.
+
+        `steps` gives the ids of a playbook's earlier steps, by name.
+        """
+
+        def resolve(reference: str, kinds: list[Kind], same_site: bool) -> str:
+            nonlocal targets
+            if steps and reference in steps:
+                return steps[reference]
+            nodes, match = self._find(reference, kinds)
+            site = None
+            if match["kind"] == "sweep" and same_site:
+                nodes, match = self._find(self._best_or_sweep(match["id"], nodes), ANYTHING)
+            if len(nodes) > 1:
+                raise UsageError(
+                    f"{reference} runs on several nodes, which never talk to each other.",
+                    "`wait` for it first.",
+                )
+            if same_site and match["kind"] in RUNS:
+                source: Record = self._ask_node(
+                    nodes[0], "runs.record", run=match["id"], who=self._who
+                ).result
+                site = site_of(place_of(source)) if source["placement"] else None
+            here = self.inventory["nodes"][nodes[0]]
+            targets = [
+                t
+                for t in targets
+                if self.inventory["nodes"][t["node"]] == here and site in (None, site_of(t["place"]))
+            ]
+            if not targets:
+                raise UsageError(
+                    f"{reference} is in another {'container' if same_site else 'node'} than this run would "
+                    "be.",
+                    "Choose its target with -t"
+                    + (", or `pull` its files and `push` them." if same_site else ", or `wait` for it."),
+                )
+            return match["id"]
+
+        record["after"] = [resolve(reference, ANYTHING, False) for reference in record["after"]]
+        for wanted in record["job"]["inputs"]:
+            best = run_options.input_(wanted["name"], options["inputs"][wanted["name"]])[1]
+            wanted["source"] = resolve(wanted["source"], ["sweep"] if best else RUNS, True)
+        return self._find_replaced(record, targets) if options.get("replace") else targets
+
+    def _best_or_sweep(self, sweep_id: str, nodes: list[str]) -> str:
+        """A finished sweep's best trial, over all its nodes; or the sweep itself, for the node to wait on."""
+        from orchestrator.client.sweep_reports import merge
+
+        sweep = merge([self._ask_node(node, "batches.sweep", batch=sweep_id).result for node in nodes])
+        return (
+            sweep["best"]["run"] or sweep_id
+            if sweep["best"] and sweep["state"] not in ("queued", "running")
+            else sweep_id
+        )
+
+    def _find_replaced(self, record: Record, targets: list[Target]) -> list[Target]:
+        try:
+            nodes, match = self._find(record["name"] or "last", ["run"])
+        except NotFound:
+            return targets
+        old: Record = self._ask_node(nodes[0], "runs.record", run=match["id"], who=self._who).result
+        if (
+            has_ended(old) or match["rank"] != 1
+        ):  # a name that merely looks like someone's id replaces nothing
+            return targets
+        nearby = [target for target in targets if target["node"] == nodes[0]]
+        if not nearby:
+            raise UsageError(
+                f"Run {old['id']}, which this would replace, is on another node.",
+                f"Stop it first, or add -t {place_of(old)['target']}.",
+            )
+        record["replaces"] = [old["id"]]
+        self.reporter.notice(f"Replacing run {old['id']}.")
+        return nearby
+
+    def _roomiest_node(self, targets: list[Target]) -> list[Target]:
+        """A group's members on one node. Nodes do not share queues, so the choice is made now."""
+        by_node: dict[str, list[Target]] = {}
+        for target in targets:
+            by_node.setdefault(target["node"], []).append(target)
+        if len(by_node) == 1:
+            return targets
+        rooms = self._rooms(by_node)
+        return by_node[max(rooms, key=rooms.__getitem__)]
+
+    def _rooms(self, by_node: dict[str, list[Target]]) -> dict[str, tuple[int, int, int]]:
+        """For each node that answers: its spare GPUs in one container, less its queue; its
+        idleness; its GPUs.
+        """
+        rooms, failures = {}, []
+
+        def look(node: str) -> list[dict[str, Any]]:
+            places = [target["place"] for target in by_node[node]]
+            reports: list[dict[str, Any]] = self._ask_node(
+                node, "fleet.targets", places=places, insist=True
+            ).result
+            if all(report["state"] != "up" for report in reports):
+                raise Unreachable(*reports[0]["problem"].split("\n", 1))
+            return [report for report in reports if report["state"] == "up"]
+
+        for node, reports in self._across(list(by_node), look):
+            if isinstance(reports, OrchestratorError):
+                failures.append(reports)
+                continue
+            spare = max(
+                sum(not (gpu["run"] or gpu["stranger"]) for gpu in r["gpus"]) - r["queued"] for r in reports
+            )
+            cards = len({gpu["uuid"] for report in reports for gpu in report["gpus"]})
+            rooms[node] = (spare, -sum(report["running"] for report in reports), cards)
+        if not rooms:
+            raise failures[0]
+        for failure in failures:
+            self.reporter.notice(f"{failure.message} Going on without it.")
+        # A node without GPUs always has room, but is not what a group with GPUs is for.
+        return {node: room for node, room in rooms.items() if room[2]} or rooms
