@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 import sys
 
 import click
@@ -21,8 +22,10 @@ def dashboard() -> None:
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise UsageError("The dashboard needs a terminal.", "In a script, use `orchestrator ps --json`.")
     gc.disable()  # the imports make no garbage, and collecting during them delays the first paint
+    os.environ["TEXTUAL_FPS"] = "144"  # read on import; at 60, a key spends most of its time awaiting frames
     from orchestrator.tui.app import Dashboard
 
+    del os.environ["TEXTUAL_FPS"]  # a rerun on `local` would inherit it
     gc.freeze()
     gc.enable()
     app = Dashboard(common.client())

@@ -65,7 +65,10 @@ class Seat:
 
     def picture(self):
         """The screen, less what differs from one time to the next."""
-        text = re.sub(r"\b[0-9a-f]{10}\b", "#" * 10, self.text)
+        text = None
+        while text != (text := self.text):  # a plot is painted a frame after its title
+            self.do(self.pilot.pause())
+        text = re.sub(r"\b[0-9a-f]{10}\b", "#" * 10, text)
         text = re.sub(r"\d{4}-\d\d-\d\d \d\d:\d\d", "YYYY-MM-DD hh:mm", text)
         return re.sub(r" +\d+s\b", lambda found: "Ns".rjust(len(found[0])), text) + "\n"
 

@@ -60,6 +60,18 @@ def test_the_cursor_stays_on_its_run_as_others_arrive(local, sit):
     ui.see("3 Sweeps")
 
 
+def test_the_preview_never_keeps_another_runs_chart(local, sit):
+    ui = sit(local, (140, 40))
+    finish(ui, "silent", "echo", "no numbers")
+    finish(ui, "learning", "sh", "-c", "echo loss=9; echo loss=7")
+    for _ in range(2):
+        ui.see("^ loss 7 ", " 8 ┫", "[⠁-⣿]")
+        ui.press("down")
+        ui.see("No metrics yet", "│ no numbers")
+        assert "┫" not in ui.text
+        ui.press("up")
+
+
 def test_stop_asks_first_then_pull_resume_and_rerun(local, sit):
     ui = sit(local)
     script = 'echo x >> count; echo "visit $(wc -l < count)"; [ "$(wc -l < count)" = 2 ] || exec sleep 600'

@@ -22,6 +22,10 @@ def test_no_color_a_hostile_log_a_shell_and_quitting(local):
     child = local.terminal("dashboard", env={"NO_COLOR": "1", "TERM": "xterm-256color", "SHELL": "/bin/sh"})
     child.logfile_read = written = io.StringIO()
     child.expect("succeeded")
+    child.send("/proof a/b")  # in one piece, as over a slow connection
+    child.expect("/proof a/b  ")
+    child.send("\x7f\x7f\x7f\r")
+    child.expect("Compare")
     child.send("\r")
     child.expect("last words")
     assert "\x1b]52;" not in written.getvalue() and not re.search(COLOUR, written.getvalue())

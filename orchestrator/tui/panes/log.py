@@ -24,7 +24,7 @@ from orchestrator.tui.widgets.prompt import Prompt
 class LogPane(Pane):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("space", "pause", "Pause", tooltip="Pause the log, or follow it again"),
-        Binding("slash", "search", "Search", tooltip="Search the whole log, from here back"),
+        Binding("slash", "search", "Search", priority=True, tooltip="Search the whole log, from here back"),
         Binding("n", "find(True)", "Earlier", show=False, tooltip="Go to the match before"),
         Binding("N", "find(False)", "Later", show=False, tooltip="Go to the match after"),
         Binding("e", "error", "Error", tooltip="Jump to the error that is the root cause"),

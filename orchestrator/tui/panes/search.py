@@ -34,7 +34,13 @@ _COLUMNS: list[Column[SourceMatch]] = [
 
 class SearchPane(Pane):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("slash", "search", "Search", tooltip="Search the target's sources for a regular expression")
+        Binding(
+            "slash",
+            "search",
+            "Search",
+            priority=True,
+            tooltip="Search the target's sources for a regular expression",
+        )
     ]
 
     def compose(self) -> ComposeResult:

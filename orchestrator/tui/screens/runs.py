@@ -36,7 +36,7 @@ class RunsScreen(MainPage):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "open", "Open", key_display="⏎", tooltip="Open the run's log"),
         Binding("d", "open('Diagnosis')", "Why", tooltip="Diagnose the run, down to the source line"),
-        Binding("slash", "filter", "Filter", tooltip="Filter by words; -word leaves runs out"),
+        Binding("slash", "filter", "Filter", priority=True, tooltip="Filter by words; -word leaves runs out"),
         Binding("o", "sort", "Sort", tooltip="Sort by the next column"),
         Binding("O", "reverse", "Reverse", show=False, tooltip="Reverse the order"),
         Binding("space", "mark", "Mark", tooltip="Mark the run for comparing"),

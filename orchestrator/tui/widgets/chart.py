@@ -47,7 +47,7 @@ class Chart(Container):
         if self._drawing or text != self._words.content:
             self._drawing = None
             self._words.update(text)
-            self._words.display = True
+            self._show()
 
     def draw(self, drawing: Drawing) -> None:
         if drawing == self._drawing:
@@ -67,6 +67,8 @@ class Chart(Container):
         self._show()
 
     def _show(self) -> None:
-        if self._plot and self._drawing:
-            self._words.display = False
-            self._plot.draw(self._drawing)
+        self._words.display = not (self._plot and self._drawing)
+        if self._plot:
+            self._plot.display = bool(self._drawing)
+            if self._drawing:
+                self._plot.draw(self._drawing)

@@ -1,4 +1,7 @@
-"""A line to type in, shown only while it is in use."""
+"""A line to type in, shown only while it is in use.
+
+The key that opens it must have priority, or what is typed right behind it would be taken for commands.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +20,9 @@ class Prompt(Input):
         self.cursor_blink = False
         self.display = False
         self._returns_to = returns_to
+
+    def check_consume_key(self, key: str, character: str | None) -> bool:
+        return key == "slash" or super().check_consume_key(key, character)
 
     def open(self) -> None:
         self.display = True
