@@ -85,6 +85,7 @@ def set_trap(world, chance):
     for machine in ROLES[role]:
         steps = chance.randint(1, 3 if role in ("link", "guardian", "watchdog") else 16)
         (world.saboteur(machine) / "traps" / role).write_bytes(b"." * steps)
+        (world.saboteur(machine) / "traps" / role).chmod(0o666)
     yield
 
 

@@ -26,7 +26,7 @@ def _pick(weights, chance):
     return chance.choices(list(weights), list(weights.values()))[0]
 
 
-def disturb(world, seed, count):
+def disturb(world, seed, count, kinds=faults.WEIGHTS):
     """The seed fixes each step's choices. Which process is where at that moment is up to the machine."""
     # So that the queue is busy from the first fault on.
     workload.sweep(world, world.people[1], random.Random(seed), "--detach").process.wait(120)
@@ -35,7 +35,7 @@ def disturb(world, seed, count):
         if len(world.faults()) >= count:
             break
         chance = random.Random(f"{seed} {step}")
-        fault, act = _pick(faults.WEIGHTS, chance), _pick(workload.WEIGHTS, chance)
+        fault, act = _pick(kinds, chance), _pick(workload.WEIGHTS, chance)
         outage, pause = chance.choice(_OUTAGE_SECONDS), chance.uniform(0, 2 * _PAUSE_SECONDS)
         if sum(command.status is None for command in world.commands) < _COMMANDS_AT_ONCE:
             act(world, chance.choice(world.people), chance)
@@ -51,7 +51,7 @@ def disturb(world, seed, count):
 
 
 def play(folder, versions, story):
-    """`story` is given the world, once both laptops have reached it."""
+    """`story` is given the world, once the liar has a run to lie about."""
     with World(folder, versions) as world:
         first = world.ask(
             world.people[0], "run", "-t", "liar", "--name", "lied-to", "--", "cp", "job.py", "made"

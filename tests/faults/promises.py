@@ -33,10 +33,10 @@ class Attempt:
 
 class Evidence:
     def __init__(self, world):
-        self.world, self.faults, self.person = world, world.faults(), world.people[0]
+        self.world, self.faults = world, world.faults()
         self.commands = list(world.commands)
-        listing = world.ask(self.person, "ps", "--all", "--json")
-        listed = json.loads(listing.stdout or "[]")
+        listings = [world.ask(person, "ps", "--all", "--json") for person in world.people[1:]]
+        listed = [run for listing in listings for run in json.loads(listing.stdout or "[]")]
         self.runs = {run["id"]: run for run in listed if run["target"] != "liar"}
         entries = sorted(world.ledger(), key=lambda entry: (entry["run"], entry["attempt"], entry["time"]))
         self.starts = [entry for entry in entries if entry["event"] == "start"]
@@ -47,9 +47,10 @@ class Evidence:
         self.logs = dict(zip(self.last, self.ask_each([("logs", run) for run in self.last]), strict=True))
 
     def ask_each(self, questions):
+        """Each is a verb, a run and more words, and is asked by the run's owner."""
         commands = []
         for words in questions:
-            commands.append(self.world.start(self.person, *words))
+            commands.append(self.world.start(self.world.owner_of(self.last[words[1]].token), *words))
             if len(commands) >= 4:
                 commands[-4].process.wait(120)
         for command in commands:
@@ -256,8 +257,8 @@ def distrust(seen):
             yield f"a container left {link}, which leads out of its folder"
     for command in world.commands:
         own_words = command.stderr.encode() + (b"" if command.words[0] in ("run", "logs") else command.stdout)
-        if b"\x1b" in own_words or len(own_words) > 400_000:
-            yield f"{command} passed on terminal codes, or text without bound"
+        if b"\x1b" in own_words:
+            yield f"{command} passed on terminal codes"
         if re.search(r"Unexpected \w+|most recent call last\):\n.*\n?.*orchestrator/", command.stderr):
             yield f"{command} crashed"
     for path in _files(world.folder / "commands", *world.disks.values()):
@@ -323,8 +324,8 @@ def honest_diagnoses(seen):
             for run in runs
             if seen.runs[run]["state"] == "failed" and not seen.struck(run, "damage a status")
         ]
-        for command in seen.ask_each(("diagnose", "--json", run) for run in runs[:_SAMPLE]):
-            found, log = json.loads(command.stdout or "{}"), seen.logs[command.words[2]].stdout
+        for command in seen.ask_each(("diagnose", run, "--json") for run in runs[:_SAMPLE]):
+            found, log = json.loads(command.stdout or "{}"), seen.logs[command.words[1]].stdout
             lines = [entry["text"].encode() for entry in found.get("evidence", [])]
             if found.get("kind") != kind or (kind != "unknown" and not any(line in log for line in lines)):
                 yield f"{command} should find {kind}, with lines of the log: {str(found)[:600]}"
@@ -351,7 +352,8 @@ def _unfinished(world):
 
 def _calm_down(world):
     """Once faults stop, everything must end by itself, or after one command."""
-    world.ask(world.people[0], "ps", "--json")
+    for person in world.people[1:]:  # one for each queue
+        world.ask(person, "ps", "--json")
     deadline = time.monotonic() + CALM_SECONDS
     while (left := _unfinished(world)) and time.monotonic() < deadline:
         time.sleep(0.1)

@@ -141,6 +141,33 @@ def test_a_run_whose_gpu_went_to_another_queues_again(orch, lab):
     orch("wait", runs[1])
 
 
+def test_a_run_placed_before_a_reboot_does_not_take_a_gpu_from_another_queue(orch, lab, new_researcher):
+    lab.set_gpus(1)
+    run = orch.submit("test -e /tmp/go", "--after", orch.submit("sleep 100"))
+    paths = sorted(
+        lab.node_path(STATE).glob("*/node-*/runs/active/*.json"), key=lambda path: path.stem == run
+    )
+    orch("disconnect")
+    lab.reboot()
+    first, second = (json.loads(path.read_text()) for path in paths)
+    paths[0].unlink()
+    paths[1].write_text(json.dumps({**second, "after": [], "placement": first["placement"]}))
+    other = new_researcher(
+        {**orch.inventory, "nodes": {lab.name: {**lab.node_entry(), "user": "alice"}}}, "al"
+    )
+    other.submit(WAIT_FOR_GO)
+    until(lambda: "held by al" in orch.json("show", run)["queue_reason"])
+    lab.in_container(200, "touch /tmp/go")
+    orch("wait", run)
+
+
+def test_a_trap_may_run_commands_during_the_grace_period(local):
+    run = local.submit("trap 'sleep 1 && echo saved; exit' TERM; echo up; sleep 100 & wait")
+    local.await_output(run, "up")
+    local("stop", run)
+    assert local("logs", run).stdout == "up\nsaved\n"
+
+
 def test_the_scheduler_restarts_its_watchdog(orch, lab):
     def with_role(role):
         return [p for p in lab.processes() if _role(p) == role]

@@ -5,7 +5,6 @@ import json
 import random
 
 from tests.faults import job
-from tests.faults.world import HONEST
 
 TRIALS = list("012345")
 
@@ -44,9 +43,14 @@ def _edit(world, person):
     return [str(world.edits)]
 
 
-def _started_run(world, chance):
-    """A recent one, which may well be alive."""
-    starts = sorted((entry["time"], entry["run"]) for entry in world.ledger() if entry["event"] == "start")
+def _started_run(world, person, chance):
+    """A recent one in this person's queue, which may well be alive."""
+    starts = sorted(
+        (entry["time"], entry["run"])
+        for entry in world.ledger()
+        if entry["event"] == "start"
+        and world.owner_of(entry["arguments"][0]).inventory["nodes"] == person.inventory["nodes"]
+    )
     return chance.choice(starts[-4:])[1] if starts else None
 
 
@@ -58,11 +62,14 @@ def launch(world, person, chance, *options, env=None, **fixed):
         versions=_edit(world, person),
         retries=chance.choice([0, 0, 2]),
         secret=chance.random() < 0.3,
-        after=_started_run(world, chance) if chance.random() < 0.1 else None,
+        after=_started_run(world, person, chance) if chance.random() < 0.1 else None,
     )
     plan = dataclasses.replace(plan, **fixed)
     options = [
-        *(options or ["-t", chance.choice([*HONEST, "both"]), "--gpus", chance.choice("0112")]),
+        *(
+            options
+            or ["-t", chance.choice([*world.targets_of(person), "both"]), "--gpus", chance.choice("0112")]
+        ),
         *["--name", token, "--retries", plan.retries],
         *(["--detach"] if not options and chance.random() < 0.3 else []),
         *(["--secret", "TOKEN"] if plan.secret else []),
@@ -88,14 +95,14 @@ def sweep(world, person, chance, *options):
 
 def _about_a_run(*words):
     def act(world, person, chance):
-        if run := _started_run(world, chance):
+        if run := _started_run(world, person, chance):
             world.start(person, *words, run, run=run)
 
     return act
 
 
 def pull(world, person, chance):
-    if run := _started_run(world, chance):
+    if run := _started_run(world, person, chance):
         world.start(
             person, "pull", run, "-o", world.outside.with_name(f"{run}-{len(world.commands)}"), run=run
         )
@@ -108,7 +115,12 @@ def push(world, person, chance):
         for name, data in pushed_files().items():
             (folder / name).write_bytes(data)
     world.start(
-        person, "push", "-t", chance.choice(HONEST), folder, f"~/.local/state/push-{len(world.commands)}"
+        person,
+        "push",
+        "-t",
+        chance.choice(world.targets_of(person)),
+        folder,
+        f"~/.local/state/push-{len(world.commands)}",
     )
 
 
@@ -116,7 +128,7 @@ def deploy(world, person, chance):
     draft = person.folder / "draft"
     draft.write_bytes(chance.randbytes(chance.choice([10, 1_200_000])))
     draft.replace(person.project / "weights.bin")
-    world.start(person, "deploy", "-t", chance.choice(HONEST))
+    world.start(person, "deploy", "-t", chance.choice(world.targets_of(person)))
 
 
 def look(world, person, chance):

@@ -1,9 +1,10 @@
-"""The stage of one history: a lab whose disks can be filled, two laptops, and all that was done to them."""
+"""The stage of one history: a lab whose disks can be filled, three laptops, and all that was done to them."""
 
 import contextlib
 import dataclasses
 import json
 import math
+import os
 import secrets
 import shlex
 import shutil
@@ -15,12 +16,15 @@ import psutil
 
 from tests.faults import job, liar, saboteur
 from tests.lab import Lab
+from tests.lab.accounts import USER_IDS
 from tests.researcher import Researcher, lab_inventory
 
 VMIDS = {"a": 200, "b": 201, "liar": 202, "machine": None}
 HONEST = ("a", "b", "machine")
 STATE = "root/.local/state"
+BIND = ["mount", "-o", "X-mount.mkdir", "--bind"]
 GPUS = 3
+LOGINS = {"ada": "root", "bob": "root", "alice": "alice"}  # each login has its own queue
 
 
 class _Lab(Lab):
@@ -35,15 +39,12 @@ class _Lab(Lab):
         with open(self.folder / "mounts.sh", "a") as script:
             for target, vmid in VMIDS.items():
                 root = f"node/var/lib/lxc/{vmid}/rootfs" if vmid else "node"
-                mount = [
-                    "mount",
-                    "-o",
-                    "X-mount.mkdir",
-                    "--bind",
-                    str(self._disks[target]),
-                    f"{root}/{STATE}",
-                ]
+                mount = [*BIND, str(self._disks[target]), f"{root}/{STATE}"]
                 print(shlex.join(mount), file=script)
+            home = self._disks["machine"] / "alice"
+            home.mkdir()
+            os.chown(home, USER_IDS["alice"], USER_IDS["alice"])
+            print(shlex.join([*BIND, str(home), "node/home/alice/.local/state"]), file=script)
 
 
 @dataclasses.dataclass
@@ -112,11 +113,13 @@ class World:
             self.lab.set_gpus(GPUS, {VMIDS["a"]: range(GPUS), VMIDS["b"]: range(GPUS)})
             for machine in self.disks:
                 (self.saboteur(machine) / "traps").mkdir(parents=True)
+                (self.saboteur(machine) / "faults.jsonl").touch()
+                (self.saboteur(machine) / "faults.jsonl").chmod(0o666)
                 (self.saboteur(machine) / "clock").symlink_to("0")
             Path(shutil.copy(liar.__file__, self.saboteur("liar") / "python3")).chmod(0o755)
             self.start_container("liar")
             cleanup.callback(self._end_laptops)
-            self.people = [self._person(*pair) for pair in zip(("ada", "bob"), self.versions, strict=True)]
+            self.people = [self._person(owner, self.versions[owner == "bob"]) for owner in LOGINS]
             self.files_at_first = self.files_outside_state()
             self._cleanup = cleanup.pop_all()
         return self
@@ -126,6 +129,7 @@ class World:
 
     def _person(self, owner, version):
         inventory = lab_inventory(self.lab)
+        inventory["nodes"][self.lab.name]["user"] = LOGINS[owner]
         inventory["targets"]["liar"] = {"node": self.lab.name, "vmid": VMIDS["liar"]}
         person = Researcher(self.folder / owner, inventory, owner)
         person.home = self.disks["laptop"] / owner
@@ -148,6 +152,13 @@ class World:
         for person in getattr(self, "people", ()):
             person("disconnect", status=None)
 
+    def targets_of(self, person):
+        """Only root runs jobs on the node itself, where the ledger is root's."""
+        return HONEST if person in self.people[:2] else HONEST[:2]
+
+    def owner_of(self, token):
+        return self.launches[token].command.person
+
     def root(self, target):
         return self.lab.container_path(VMIDS[target], "/") if VMIDS[target] else self.lab.node_path("/")
 
@@ -157,7 +168,8 @@ class World:
         )
 
     def state(self, target, pattern):
-        return sorted((self.disks[target] / "pct-orchestrator").glob(pattern))
+        homes = ("pct-orchestrator", "alice/pct-orchestrator")
+        return sorted(path for home in homes for path in (self.disks[target] / home).glob(pattern))
 
     def start_container(self, target):
         self.lab.start_container(VMIDS[target])
@@ -200,7 +212,7 @@ class World:
         return roles
 
     def files_outside_state(self):
-        skipped = ("tmp", "var", "root/.local")
+        skipped = ("tmp", "var", "root/.local", "home/alice/.local")
         return {
             f"{target}:{path.relative_to(self.root(target))}"
             for target in VMIDS

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import stat
-from typing import TypedDict
+from typing import TypedDict, TypeVar
 
 from orchestrator.agent.node.state import NodeState
 from orchestrator.agent.node.volatile import leases_folder
@@ -14,12 +14,22 @@ from orchestrator.protocol.records import Place, Record, gpus_held, place_of
 from orchestrator.protocol.shapes import Malformed, conform
 from orchestrator.protocol.trees import digest
 
+T = TypeVar("T")
+
 
 class Lease(TypedDict):
     gpu: str
     run: str
     owner: str
     place: Place  # where to look to see whether the run is over
+
+
+def _read_shared(path: str, shape: type[T]) -> T | None:
+    """Any user can have put anything there."""
+    with contextlib.suppress(OSError, Malformed):
+        if stat.S_ISREG(os.lstat(path).st_mode):
+            return conform(read_json(path), shape)
+    return None
 
 
 class Leases:
@@ -32,11 +42,7 @@ class Leases:
         return locked(leases_folder(self._state.home))
 
     def _read(self, name: str) -> list[Lease]:
-        path = f"{leases_folder(self._state.home)}/{name}"
-        with contextlib.suppress(OSError, Malformed):
-            if stat.S_ISREG(os.lstat(path).st_mode):
-                return conform(read_json(path), list[Lease])
-        return []
+        return _read_shared(f"{leases_folder(self._state.home)}/{name}", list[Lease]) or []
 
     def _unexplained(self) -> list[Lease]:
         """Ours, for runs whose records cannot be read. They stand, since the runs may well be alive."""
@@ -64,8 +70,24 @@ class Leases:
             ]
         return leases
 
+    def unlaunched_at_boot(self) -> dict[str, float]:
+        """When each run was placed that had GPUs but had not started as this queue woke from a reboot.
+
+        Its leases were gone meanwhile, so another queue may have given those GPUs away.
+        """
+        path = f"{leases_folder(self._state.home)}/{self._name}.boot"
+        if not os.path.lexists(path):
+            placed = {
+                record["id"]: record["placement"]["time"]
+                for record in self._state.runs.active()
+                if record["placement"] and record["status"] is None and gpus_held(record)
+            }
+            write_json(path, placed, durable=False)
+        return _read_shared(path, dict[str, float]) or {}
+
     def publish(self, records: list[Record]) -> None:
         """Makes our file agree with the records, which are the truth."""
+        self.unlaunched_at_boot()  # before anything is placed in this boot
         leases, path = (
             self.of(records) + self._unexplained(),
             f"{leases_folder(self._state.home)}/{self._name}",

@@ -127,8 +127,11 @@ def is_due(record: Record) -> bool:
     )
 
 
-def _has_rival(node: Node, record: Record) -> bool:
-    """Its GPUs can have gone to another if a reboot emptied the leases while its record was unreadable."""
+def _may_have_rival(node: Node, record: Record) -> bool:
+    """After a reboot its GPUs can have gone to another queue, or to ours if its record was unreadable."""
+    assert record["placement"]
+    if node.leases.unlaunched_at_boot().get(record["id"]) == record["placement"]["time"]:
+        return True
     others = (
         other for other in node.state.runs.active() if other["id"] != record["id"] and other["placement"]
     )
@@ -151,7 +154,7 @@ def launch(node: Node, record: Record) -> Record:
     with node.state.lock():
         record = node.state.runs.get(record["id"])
         private = node.secrets.fetch(record["private"])
-        if is_due(record) and _has_rival(node, record):
+        if is_due(record) and _may_have_rival(node, record):
             return _release(node, record)
     job, placement = record["job"], record["placement"]
     if not is_due(record) or not placement:

@@ -15,17 +15,30 @@ _PID, _STATUS, _SIGNAL, _ATTEMPT, _LOG_START, _STOPPING = range(6)
 _RUNNING = -1
 
 
+def _heads(members: list[processes.Process]) -> tuple[set[int], set[int]]:
+    """Those with nothing but shells above them, and the shells among these."""
+    heads: set[int] = set()
+    shells: set[int] = set()
+    for process in members:
+        if process.parent == os.getpid() or process.parent in shells:
+            heads.add(process.pid)
+            if process.name in _SHELLS or process.name.endswith(".sh"):
+                shells.add(process.pid)
+    return heads, shells
+
+
 class Tree:
     def __init__(self) -> None:
         # Shared with the twin, which takes over from here if this process is killed.
         self._shared = memoryview(mmap.mmap(-1, 48)).cast("q")
         self._asked: set[int] = set()
+        self._present: set[int] | None = None  # when the job was first asked to end
         self.begin(1, 0)
 
     def begin(self, attempt: int, log_start: int) -> None:
         """In one copy, so that the twin never takes an attempt that has run for one that has yet to."""
         self._shared[:] = memoryview(array.array("q", [0, _RUNNING, 0, attempt, log_start, 0]))
-        self._asked.clear()
+        self._asked, self._present = set(), None
 
     def announce(self) -> None:
         """Runs in the job's own process before exec, so no job can run that the twins do not know."""
@@ -91,16 +104,22 @@ class Tree:
         """Asks once each process that has no parent in the job, or only a shell.
 
         Its own children are left to it: a trainer whose loader workers die cannot finish its checkpoint.
+        So is whatever starts later, which may be the `cp` with which a trap saves one.
         """
-        passing_on, targets = {os.getpid()}, set() if sys.platform == "linux" else {-self._shared[_PID]}
-        for process in processes.descendants(os.getpid()):
-            if process.parent in passing_on:
-                targets.add(process.pid)
-                if process.name in _SHELLS or process.name.endswith(".sh"):
-                    passing_on.add(process.pid)
-        for pid in sorted(targets - self._asked - {0}):
-            processes.send(pid, signal.SIGTERM)
-            processes.send(pid, signal.SIGCONT)
+        paused = set()
+        if self._present is None:
+            # Or a shell could start its next command between the count and the signal.
+            paused = _heads(processes.descendants(os.getpid()))[1]
+            for pid in paused:
+                processes.send(pid, signal.SIGSTOP)
+        members = processes.descendants(os.getpid())
+        if self._present is None:
+            self._present = {process.pid for process in members}
+        targets = _heads(members)[0] & self._present if sys.platform == "linux" else {-self._shared[_PID]}
+        targets -= self._asked | {0}
+        for number, pids in ((signal.SIGTERM, targets), (signal.SIGCONT, targets | paused)):
+            for pid in sorted(pids):
+                processes.send(pid, number)
         self._asked |= targets
 
     def kill(self) -> None:
