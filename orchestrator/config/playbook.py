@@ -209,6 +209,8 @@ def parse(data: bytes, path: str, overrides: Mapping[str, str]) -> Plan:
     steps = [_step(entry) for entry in entries]
     _check_order(steps)
     name = re.sub(r"[^\w.-]+", "-", os.path.splitext(os.path.basename(path))[0])[:100] or "playbook"
+    if any(step.options.get("name") == name for step in steps):
+        name += ".yaml"  # so that the name still finds the step
     with options.at(fields.get("name", root)):
         name = run_options.name(fields["name"].word() if "name" in fields else name) or name
     return Plan(name, fields["target"].word() if "target" in fields else None, steps)
