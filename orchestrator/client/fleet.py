@@ -36,7 +36,10 @@ class Fleet(Glimpses):
     def targets(
         self, target: str | None = None, *, node: str | None = None, polling: bool = False
     ) -> list[TargetReport]:
-        """Every target, or those of one group or node. `polling` spares containers known to be down."""
+        """Every target, or those of one group or node.
+
+        With `polling`, a container known to be down is not tried again, and a node that is down raises.
+        """
         inventory = self.inventory
         chosen = (
             self._targets(target)
@@ -45,7 +48,7 @@ class Fleet(Glimpses):
         )
         if (
             not target
-            and inventory["default"] == LOCAL
+            and LOCAL in (inventory["default"], node)
             and LOCAL not in inventory["targets"]
             and inventory["targets"]
         ):
@@ -62,6 +65,8 @@ class Fleet(Glimpses):
                 name, "fleet.targets", places=[t["place"] for t in by_node[name]], insist=not polling
             ),
         ):
+            if polling and isinstance(reply, OrchestratorError):
+                raise reply
             for index, found in enumerate(by_node[name]):
                 report = TargetReport(
                     name=found["place"]["target"],

@@ -167,9 +167,7 @@ class Board:
                 continue
             with contextlib.suppress(OrchestratorError):
                 reports = await in_thread(self.client.targets, node=node.name, polling=True)
-                if any(report["state"] != "unreachable" for report in reports):
-                    node.heard = time.time()
-                node.targets = reports
+                node.targets, node.heard = reports, time.time()
                 cards = {gpu["uuid"]: gpu for report in reports for gpu in report["gpus"]}
                 for uuid, gpu in cards.items():
                     self.loads.setdefault(uuid, deque(maxlen=_HISTORY)).append(gpu["utilization"] or 0)

@@ -22,12 +22,11 @@ def test_who_holds_each_gpu_and_who_waits(new_lab, new_researcher, sit):
 
 
 def test_a_silent_node_holds_up_no_other_and_recovers(new_lab, new_researcher, sit):
-    lab = new_lab()
-    person = new_researcher(lab_inventory(lab))
-    ui = sit(person)
+    lab = new_lab(gpus=1)
+    ui = sit(new_researcher(lab_inventory(lab)))
     doomed = finish(ui, "doomed", "true")
     shell(ui, "far", "sleep 600")
-    ui.see("far +● running", "doomed")
+    ui.see("far +● running", "doomed", "0/1 GPUs free")
     lab.relay.silence()
     shell(ui, "near", "echo still here", target="local")
     ui.see("near +✓")
@@ -37,6 +36,9 @@ def test_a_silent_node_holds_up_no_other_and_recovers(new_lab, new_researcher, s
     lab.relay.refuse()
     ui.press("escape")
     ui.see("1 node down", r"far +● running +ada +\d+s ago")
+    ui.press("2")
+    ui.see(r"pve1 0 .*node down \d+s", "Cannot reach pve1", "local +local +up")
+    ui.press("1")
     lab.on_node(f"find /root -name {doomed['id']}.json -delete")
     lab.relay.restore()
     ui.lose("node down| ago|doomed")
@@ -68,7 +70,7 @@ def test_a_new_host_key_and_a_password_are_asked_for(lab, new_researcher, sit, t
     ui = sit(new_researcher(lab_inventory(lab)))
     ui.see("SHA256:", "Trust it")
     ui.press("escape")
-    ui.see("1 node down")
+    ui.see("1 node down", "No node answers")
     assert lab.known_hosts.read_text() == ""
     ui.press("ctrl+r")
     ui.see("Trust it")

@@ -130,6 +130,8 @@ class RunsScreen(MainPage):
         advice: Text | None = None
         if self.board.runs and not self._table.rows:
             advice = words("No run matches. Esc clears the filter.")
+        elif not self.board.runs and all(node.problem for node in self.board.nodes.values()):
+            advice = words("No node answers. 2 says why, and Ctrl-R tries again.")
         elif not self.board.runs:
             waiting = [
                 node.name for node in self.board.nodes.values() if not (node.connected or node.problem)
