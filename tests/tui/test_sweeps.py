@@ -27,10 +27,12 @@ def test_leaderboard_parameters_and_failures(local, sit, stored):
     ui.see(r'▶ 4 +raise ValueError\("the rate is too high"\)')
 
 
-def test_a_running_sweep_shows_live_values_and_can_be_stopped(local, sit):
+def test_a_running_sweep_shows_live_values_and_can_be_stopped_and_retried(local, sit):
     ui = sit(local)
     ui.client.play(sweep(["sh", "-c", "echo loss={x}.5; sleep 600"], x=[7]), detach=True)
     ui.press("3")
     ui.see("7.5  ● running")
     ui.press("s", "y")
     ui.see("rates +■ stopped")
+    ui.press("r", "y")
+    ui.see("rates +● running", "7.5  ● running")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
+from collections.abc import Callable
 from typing import ClassVar
 
 from textual import on
@@ -236,22 +237,21 @@ class SweepsScreen(MainPage):
         else:
             self.app.push_screen(CompareScreen(runs))
 
-    def action_stop_sweep(self) -> None:
+    def _ask_to(self, verb: str, consequence: str, act: Callable[..., Sweep]) -> None:
         if sweep := self._sweeps.current:
-            stop = functools.partial(self.board.client.sweep_stop, sweep, any_owner=True)
+            question = f"{verb} the sweep {sweep['name'] or sweep['id']}?{self.whose(sweep['owner'])}"
             self.confirm(
-                "Stop",
-                f"Stop the sweep {sweep['name'] or sweep['id']}?{self.whose(sweep['owner'])}",
-                "Its running trials are stopped, and no more start.",
-                lambda: f"The sweep is now {stop()['state']}.",
+                verb,
+                question,
+                consequence,
+                lambda: f"The sweep is now {act(sweep, any_owner=True)['state']}.",
             )
 
+    def action_stop_sweep(self) -> None:
+        self._ask_to(
+            "Stop", "Its running trials are stopped, and no more start.", self.board.client.sweep_stop
+        )
+
     def action_retry(self) -> None:
-        if sweep := self._sweeps.current:
-            retry = functools.partial(self.board.client.sweep_retry, sweep, any_owner=True)
-            self.confirm(
-                "Retry",
-                f"Retry the sweep {sweep['name'] or sweep['id']}?{self.whose(sweep['owner'])}",
-                "The trials that failed, were lost or never finished are queued again.",
-                lambda: f"The sweep is now {retry()['state']}.",
-            )
+        consequence = "The trials that failed, were lost or never finished are queued again."
+        self._ask_to("Retry", consequence, self.board.client.sweep_retry)
