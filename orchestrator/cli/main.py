@@ -135,7 +135,7 @@ def orchestrator(inventory: str | None) -> None:
     """Run ML experiments in Proxmox GPU containers as if they were local.
 
     \b
-      orchestrator init pve1.example         find its containers
+      orchestrator init root@pve1.example    find its containers
       orchestrator run -- python train.py    deploy, queue, start, follow
       orchestrator why                       explain the last failure
     """

@@ -41,9 +41,9 @@ def _present(found: Any, as_json: bool) -> None:
     elif _is_run(found):
         run_report.show_run(found)
     else:
-        from orchestrator.cli import sweep_report
+        from orchestrator.cli.sweep_report import show_playbook, show_sweep
 
-        (sweep_report.show_sweep if "trials" in found else sweep_report.show_playbook)(found)
+        (show_sweep if "trials" in found else show_playbook)(found)
 
 
 @click.command()

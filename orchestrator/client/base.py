@@ -68,7 +68,7 @@ class Base:
         self.home = state_home()
         os.makedirs(self.home, 0o700, exist_ok=True)
         self.inventory_path = inventories.find(None if inventory is None else os.fspath(inventory), self.cwd)
-        self._homes: dict[str, str] = {}  # the nodes of runs seen while watching
+        self._homes: dict[str, str] = {}  # the node of each run that this client has met
         self._who = Who(owner=self.owner, project=self.project)
 
     @functools.cached_property
@@ -149,13 +149,26 @@ class Base:
             node, "container.about_run", payload, run=reference, who=self._who, op=op, args=args
         )
 
+    def _ask_with_run(self, node: str, reference: str, op: str, **args: Any) -> tuple[Run, Reply]:
+        """The same, with the run itself in the same round trip. If it has not started, the reply is empty."""
+        (run, result), payload = self._ask_node(
+            node, "container.with_run", run=reference, who=self._who, op=op, args=args
+        )
+        self._homes[run["id"]] = node
+        return run, Reply(result, payload)
+
     def _across(
         self, nodes: list[str], ask: Callable[[str], T]
     ) -> Iterator[tuple[str, T | OrchestratorError]]:
         return zip(nodes, each(ask, nodes), strict=True)
 
     def _find(
-        self, wanted: str | Mapping[str, Any], kinds: list[Kind] = RUNS, target: str | None = None
+        self,
+        wanted: str | Mapping[str, Any],
+        kinds: list[Kind] = RUNS,
+        target: str | None = None,
+        *,
+        look: bool = False,
     ) -> tuple[list[str], Match]:
         """What a reference means, and the nodes that have it. Only a sweep can be on several."""
         reference = wanted if isinstance(wanted, str) else wanted["id"]
@@ -167,7 +180,7 @@ class Base:
             return [known], Match(id=reference, kind="run", rank=0, created=0)
         found: list[tuple[str, Match]] = []
         failures = []
-        query = {"reference": reference, "who": self._who, "kinds": kinds}
+        query = {"reference": reference, "who": self._who, "kinds": kinds, "look": look}
         for node, reply in self._across(nodes, lambda node: self._ask_node(node, "runs.find", **query)):
             if isinstance(reply, OrchestratorError):
                 failures.append(reply)

@@ -11,8 +11,7 @@ from orchestrator.client.base import Base, RunLike
 from orchestrator.client.sources import RaiseSite, SourceExcerpt, Statement
 from orchestrator.config.inventory import Target
 from orchestrator.protocol.checks import Check
-from orchestrator.protocol.errors import OrchestratorError, UsageError
-from orchestrator.protocol.frames import Reply
+from orchestrator.protocol.errors import NotFound, OrchestratorError, UsageError
 from orchestrator.protocol.parallel import all_of
 from orchestrator.protocol.shapes import conform
 from orchestrator.protocol.views import Run
@@ -88,15 +87,16 @@ class Diagnoses(Base):
     def diagnose(self, run: RunLike = "last", *, target: str | None = None) -> Diagnosis:
         """The root cause of a run's failure or hang, down to the line that raised it."""
         node, reference = self._locate(run, target)
-        found: Run = self._ask_node(node, "runs.show", run=reference, who=self._who).result
+        found, diagnosis = self._diagnose(node, reference)
         if not found["gang"]:
-            return self._diagnose(node, found)
+            return diagnosis
         from orchestrator.client import gangs
 
         nodes = {run_id: node for node, run_id in gangs.members(self, found)}
         runs = gangs.first_to_fail([self._show_run(node, run_id) for run_id, node in nodes.items()])
         reports = all_of(
-            lambda run: self._diagnose(nodes[run["id"]], run), [run for run in runs if run["started"]] or runs
+            lambda run: self._diagnose(nodes[run["id"]], run["id"])[1],
+            [run for run in runs if run["started"]] or runs,
         )
         # A member that only lost its peer blames the collective, or has nothing to say.
         first = min(
@@ -106,12 +106,12 @@ class Diagnoses(Base):
         first["facts"] = {"member": f"{culprit['rank']}, on {culprit['target']}", **first["facts"]}
         return first
 
-    def _diagnose(self, node: str, found: Run) -> Diagnosis:
-        questions: list[Callable[[], Reply]] = [
-            lambda: self._ask_about(node, found["id"], "diagnosis.inspect", ambient=self._ambient(node)),
-            lambda: self._ask_node(node, "runs.previous", run=found["id"]),
+    def _diagnose(self, node: str, reference: str) -> tuple[Run, Diagnosis]:
+        questions: list[Callable[[], Any]] = [
+            lambda: self._ask_started(node, reference, "diagnosis.inspect"),
+            lambda: self._ask_node(node, "runs.previous", run=reference, who=self._who).result,
         ]
-        inspection, earlier = all_of(lambda ask: ask().result, questions)
+        (found, inspection), earlier = all_of(lambda ask: ask(), questions)
         diagnosis: Diagnosis = {**conform(inspection, _Inspection), "run": found["id"], "previous": None}
         if earlier and diagnosis["fingerprint"] and not found["gang"]:
             diagnosis["previous"] = Previous(
@@ -120,7 +120,13 @@ class Diagnoses(Base):
                 same_code=earlier["snapshot"] == found["snapshot"],
                 same_command=(earlier["command"], earlier["env"]) == (found["command"], found["env"]),
             )
-        return diagnosis
+        return found, diagnosis
+
+    def _ask_started(self, node: str, reference: str, op: str) -> tuple[Run, Any]:
+        run, reply = self._ask_with_run(node, reference, op, ambient=self._ambient(node))
+        if not run["started"]:
+            raise NotFound(f"Run {run['id']} has not started: {run['queue_reason'] or run['stop_reason']}.")
+        return run, reply.result
 
     def _fingerprint(self, node: str, run: Run) -> Any:
         if run["diagnosis"]:
@@ -165,11 +171,11 @@ class Diagnoses(Base):
         that were saved.
         """
         node, reference = self._locate(run, target)
-        run_id = self._ask_node(node, "runs.show", run=reference, who=self._who).result["id"]
-        capture = conform(
-            self._ask_about(node, run_id, "diagnosis.stacks", ambient=self._ambient(node)).result, _Capture
+        found, result = self._ask_started(node, reference, "diagnosis.stacks")
+        capture = conform(result, _Capture)
+        return Stacks(
+            text=capture["text"], saved=capture["saved"], finding=capture["finding"], run=found["id"]
         )
-        return Stacks(text=capture["text"], saved=capture["saved"], finding=capture["finding"], run=run_id)
 
     def doctor(self, target: str | None = None) -> list[Checkup]:
         """Checks every layer, from SSH down to CUDA: of one target or group, or else of all."""

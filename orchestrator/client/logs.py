@@ -42,6 +42,16 @@ def chunk_of(reply: Reply) -> LogChunk:
     return LogChunk(reply.payload, part["start"], part["end"], part["total"], part["run"], part["final"])
 
 
+def _metrics_of(reply: Reply, asked_from: int) -> MetricsChunk:
+    part = conform(reply.result, MetricsPart)
+    try:
+        rows = conform(json.loads(reply.payload, parse_constant=str), list[dict[str, Any]])
+    except (ValueError, RecursionError):
+        raise Malformed("The container's metrics are malformed.") from None
+    more = part["more"] and part["end"] > part["start"]
+    return MetricsChunk(rows, (part["end"], part["from_log"]), part["start"] != asked_from, more)
+
+
 class Logs(Base):
     def read_log(
         self,
@@ -213,21 +223,16 @@ class Logs(Base):
         """The metric lines after a cursor, a megabyte at most."""
         node, reference = self._locate(run)
         reply = self._ask_about(node, reference, "metrics.read", offset=cursor[0], from_log=cursor[1])
-        part = conform(reply.result, MetricsPart)
-        try:
-            rows = conform(json.loads(reply.payload, parse_constant=str), list[dict[str, Any]])
-        except (ValueError, RecursionError):
-            raise Malformed("The container's metrics are malformed.") from None
-        more = part["more"] and part["end"] > part["start"]
-        return MetricsChunk(rows, (part["end"], part["from_log"]), part["start"] != cursor[0], more)
+        return _metrics_of(reply, cursor[0])
 
     def metrics(self, run: RunLike = "last", *, target: str | None = None) -> list[dict[str, Any]]:
         """The job's metric lines, or failing those, the metrics in its log. NaN comes as the text "NaN"."""
         node, reference = self._locate(run, target)
-        found: Run = self._ask_node(node, "runs.show", run=reference, who=self._who).result
-        rows: list[dict[str, Any]] = []
-        chunk = MetricsChunk([], (0, False), False, more=found["started"] is not None)
-        self._cache(node).put(found)
+        found, reply = self._ask_with_run(node, reference, "metrics.read", offset=0, from_log=False)
+        if not found["started"]:
+            return []
+        chunk = _metrics_of(reply, 0)
+        rows = chunk.rows
         while chunk.more:
             chunk = self.read_metrics(found, chunk.cursor)
             if chunk.restarted:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, overload
 
@@ -11,7 +12,7 @@ from orchestrator.protocol.errors import UsageError
 from orchestrator.protocol.parallel import all_of
 from orchestrator.protocol.records import GRACE_SECONDS
 from orchestrator.protocol.references import ANYTHING
-from orchestrator.protocol.views import Run
+from orchestrator.protocol.views import Run, is_finished
 
 _WATCH_SECONDS = 20.0
 
@@ -33,12 +34,17 @@ class Watching(Sweeps):
     def show(self, what: str = "last", *, target: str | None = None) -> Any: ...
     def show(self, what: str | Run | Sweep | Playbook = "last", *, target: str | None = None) -> Any:
         """As it is now. A run whose target cannot be reached comes as last seen, marked `stale`."""
-        nodes, match = self._find(what, ANYTHING, target)
+        nodes, match = self._find(what, ANYTHING, target, look=True)
         if match["kind"] == "sweep":
             return self._show_sweep(nodes, match["id"])
         if match["kind"] == "playbook":
             return self._show_playbook(nodes, match["id"])
-        return self._whole(self._show_run, nodes[0], match["id"])
+        run = (
+            self._cache(nodes[0]).put(match["run"])
+            if "run" in match
+            else self._show_run(nodes[0], match["id"])
+        )
+        return self._whole(self._show_run, run)
 
     @overload
     def wait(self, what: Run, *, target: str | None = None) -> Run: ...
@@ -50,12 +56,14 @@ class Watching(Sweeps):
     def wait(self, what: str = "last", *, target: str | None = None) -> Any: ...
     def wait(self, what: str | Run | Sweep | Playbook = "last", *, target: str | None = None) -> Any:
         """Returns it when it has ended. An outage of up to a quarter of an hour is ridden out."""
-        nodes, match = self._find(what, ANYTHING, target)
+        nodes, match = self._find(what, ANYTHING, target, look=True)
         if match["kind"] == "sweep":
             return self._wait_batch(match["id"], self._show_sweep)
         if match["kind"] == "playbook":
             return self._wait_batch(match["id"], self._show_playbook)
-        return self._whole(self._wait_run, nodes[0], match["id"])
+        over = "run" in match and is_finished(match["run"])
+        run = self._cache(nodes[0]).put(match["run"]) if over else self._wait_run(nodes[0], match["id"])
+        return self._whole(self._wait_run, run)
 
     def stop(
         self,
@@ -71,21 +79,19 @@ class Watching(Sweeps):
         """
         if not 0 <= grace <= 86400:
             raise UsageError("The grace period must be from 0 seconds to a day.")
-        nodes, match = self._find(what, ANYTHING, target)
+        nodes, match = self._find(what, ANYTHING, target, look=True)
         if match["kind"] == "sweep":
             return self._stop_batch(nodes, match["id"], grace, any_owner, self._show_sweep)
         if match["kind"] == "playbook":
             return self._stop_batch(nodes, match["id"], grace, any_owner, self._show_playbook)
-        known = self._cache(nodes[0]).get(match["id"]) or self._show_run(nodes[0], match["id"])
-        return self._whole(
-            lambda node, run: self._stop_run(node, run, grace, any_owner), nodes[0], match["id"], known
-        )
+        stop = functools.partial(self._stop_run, grace=grace, any_owner=any_owner)
+        known = match.get("run") or self._cache(nodes[0]).get(match["id"])
+        return self._whole(stop, known if known and known["gang"] else stop(nodes[0], match["id"]))
 
-    def _whole(
-        self, verb: Callable[[str, str], Run], node: str, run_id: str, known: Run | None = None
-    ) -> Run:
-        """Does it to a run, or to every member of a job that spans containers."""
-        run = known if known and known["gang"] else verb(node, run_id)
+    def _whole(self, verb: Callable[[str, str], Run], run: Run) -> Run:
+        """The run; or, if it is a member of a job that spans containers, that job after `verb` on
+        each member.
+        """
         if not run["gang"]:
             return run
         from orchestrator.client import gangs

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal, TypedDict
 
 from orchestrator.protocol.errors import NotFound, UsageError
+from orchestrator.protocol.views import Run
 
 Kind = Literal["run", "trial", "sweep", "playbook"]
 RUNS: list[Kind] = ["run", "trial"]
@@ -16,11 +17,15 @@ class Who(TypedDict):
     project: str
 
 
-class Match(TypedDict):
+class _Match(TypedDict):
     id: str
     kind: Kind
     rank: int  # 0 for an id, 1 for a name or `last`, 2 for a prefix
     created: float
+
+
+class Match(_Match, total=False):
+    run: Run  # as it is now, if that was asked for: it saves a round trip
 
 
 def choose(matches: list[Match], reference: str, noun: str = "run") -> Match:

@@ -11,6 +11,7 @@ from orchestrator.protocol.frames import Reply
 from orchestrator.protocol.records import Place, place_of
 from orchestrator.protocol.references import Who
 from orchestrator.protocol.server import operation
+from orchestrator.protocol.views import view
 
 
 @operation
@@ -30,3 +31,11 @@ def about_run(
         )
     peer = node.containers.peer(place_of(record)["vmid"], insist=insist)
     return peer.call(op, {"place": place_of(record), "run": record["id"], **args}, payload)
+
+
+@operation
+def with_run(node: Node, run: str, who: Who, op: str, args: dict[str, Any]) -> Reply:
+    """As `about_run`, but the run comes back beside the answer; alone, if it has not started."""
+    found = view(node.state.runs.get(history.run_id(node.state, run, who)))
+    answer = about_run(node, found["id"], who, op, args) if found["started"] else Reply(None)
+    return Reply([found, answer.result], answer.payload)

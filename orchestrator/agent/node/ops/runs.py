@@ -119,8 +119,12 @@ def read(
 
 
 @operation
-def find(node: Node, reference: str, who: Who, kinds: list[Kind]) -> list[Match]:
-    return history.find(node.state, reference, who, kinds)
+def find(node: Node, reference: str, who: Who, kinds: list[Kind], look: bool = False) -> list[Match]:
+    matches = history.find(node.state, reference, who, kinds)
+    if look and len(matches) == 1 and matches[0]["kind"] in references.RUNS:
+        with contextlib.suppress(OrchestratorError):  # if this is the one meant, the next request says why
+            matches[0]["run"] = show(node, matches[0]["id"], who)
+    return matches
 
 
 @operation
@@ -139,9 +143,9 @@ def record(node: Node, run: str, who: Who) -> Record:
 
 
 @operation
-def previous(node: Node, run: str) -> Run | None:
+def previous(node: Node, run: str, who: Who) -> Run | None:
     """The same owner's last earlier run in the same project that got to start."""
-    this, passed = node.state.runs.get(run), False
+    this, passed = node.state.runs.get(history.run_id(node.state, run, who)), False
     for run_id, _ in history.of(
         node.state, Who(owner=this["owner"], project=this["project"]), references.RUNS
     ):
@@ -152,7 +156,7 @@ def previous(node: Node, run: str) -> Run | None:
             and found["status"]["started"]
         ):
             return view(found)
-        passed = passed or run_id == run
+        passed = passed or run_id == this["id"]
     return None
 
 
@@ -163,7 +167,8 @@ def stop(node: Node, run: str, who: Who, any_owner: bool, grace: float) -> Run:
     found = lifecycle.request_stop(node, found["id"], f"stopped by {who['owner']}", grace)
     node.revive()
     try:
-        return view(lifecycle.deliver_stop(node, found, insist=True))
+        # Most jobs end at once, which then takes no further round trip.
+        return view(lifecycle.observe(node, lifecycle.deliver_stop(node, found, insist=True), wait=0.2))
     except ContainerDown:
         return view(found, stale=True)
 
