@@ -1,5 +1,5 @@
 # Where runs go. As it stands, that is this machine.
-# `orchestrator init pve1.example` finds a node's containers and adds them here.
+# `orchestrator init root@pve1.example` finds a node's containers and adds them here.
 # Every key is described in docs/first-node.md.
 default: local
 
