@@ -168,6 +168,17 @@ def test_a_trap_may_run_commands_during_the_grace_period(local):
     assert local("logs", run).stdout == "up\nsaved\n"
 
 
+def test_compiled_modules_that_a_full_disk_cut_short_are_made_again(orch, lab):
+    orch.sh("true")
+    orch("disconnect")
+    lab.reboot()
+    roots = lab.node_path(STATE), lab.container_path(200, STATE)
+    compiled = [path for root in roots for path in root.rglob("*.pyc") if path.stat().st_size > 4096]
+    for path in compiled:
+        os.truncate(path, 4096)
+    assert compiled and orch.sh("echo whole").stdout == "whole\n"
+
+
 def test_the_scheduler_restarts_its_watchdog(orch, lab):
     def with_role(role):
         return [p for p in lab.processes() if _role(p) == role]

@@ -107,7 +107,7 @@ class World:
             for path in (*self.disks.values(), self.outside, self.folder / "lab", self.folder / "commands"):
                 path.mkdir(parents=True)
             for disk in self.disks.values():
-                subprocess.run(["mount", "-t", "tmpfs", "-o", "size=96m", "small-disk", disk], check=True)
+                subprocess.run(["mount", "-t", "tmpfs", "-o", "size=160m", "small-disk", disk], check=True)
                 cleanup.callback(subprocess.run, ["umount", "--lazy", disk], check=True)
             self.lab = cleanup.enter_context(_Lab(self.folder / "lab", self.disks))
             self.lab.set_gpus(GPUS, {VMIDS["a"]: range(GPUS), VMIDS["b"]: range(GPUS)})
