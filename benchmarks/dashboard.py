@@ -187,7 +187,8 @@ def printed_line(person: Any, terminal: Terminal) -> None:
     terminal.choose("clock")
     terminal.press(ENTER, "following")
     terminal.idle(1)
-    delays, newest = [], time.time()
+    delays: list[tuple[float, float]] = []
+    newest = time.time()
     while len(delays) < 30:
         printed = max(map(float, re.findall(r"at ([\d.]+);", terminal.expect(r"(?s).*at [\d.]+;")[0])))
         if printed > newest:
