@@ -36,7 +36,7 @@ def cases(rig: Bench) -> list[Case]:
     (torch,) = venv.glob("lib/*/site-packages/torch")
     person.write(
         "fail.py",
-        "import os\nfor n in range(100): print(f'step {n} loss={1 / (n + 1)}')\n"
+        "import os\nfor n in range(99): print(f'loss={n}')\n"
         "open('out', "
         "'w').write('x')\nos.environ['NOPE']\n",
     )

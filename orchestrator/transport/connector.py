@@ -73,6 +73,7 @@ def _start_link(settings: dict[str, object], ask: Ask) -> None:
     ours, theirs = socket.socketpair()
     # Without our own variables, which would mark the link as part of a run that called us.
     env = {name: value for name, value in os.environ.items() if not name.startswith("ORCHESTRATOR_")}
+    env["MALLOC_ARENA_MAX"] = "1"  # glibc gives each request's thread a heap of its own, and keeps them all
     start = (
         "import sys; sys.path.insert(0, sys.argv[1]); from orchestrator.transport.link import main; main()"
     )

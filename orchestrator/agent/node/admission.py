@@ -12,7 +12,7 @@ from orchestrator.agent.node import history, lifecycle, scheduler, scouting, swe
 from orchestrator.agent.node.node import Node
 from orchestrator.agent.node.scouting import Scouted
 from orchestrator.protocol.batches import Private, Submission
-from orchestrator.protocol.errors import OrchestratorError, UsageError
+from orchestrator.protocol.errors import OrchestratorError, UsageError, explained
 from orchestrator.protocol.records import GRACE_SECONDS, Place, Record, Survey, site_of
 from orchestrator.protocol.units import counted
 
@@ -109,12 +109,26 @@ def enter(node: Node, submission: Submission, private: Private | None) -> None:
             )
 
 
+def _enter_or_explain(node: Node, submission: Submission, private: Private | None) -> None:
+    try:
+        enter(node, submission, private)
+    except OSError as error:
+        first = submission["steps"][0]["record"]["id"]
+        if not (node.state.runs.exists(first) or node.state.batches.exists(first)):
+            raise
+        raise OrchestratorError(
+            f"{explained(error).message} Part of it was queued, and it is not known whether {first} was "
+            "started.",
+            "Before you launch again, look: orchestrator ps",
+        ) from None
+
+
 def accept(node: Node, submission: Submission, private: Private | None) -> None:
     """Queues a submission and starts what can start now. The scheduler does the rest."""
     try:
         if not is_known(node, submission):
             scouted, with_gpus = examine(node, submission)
-            enter(node, submission, private)
+            _enter_or_explain(node, submission, private)
             # It is queued now, so nothing that goes wrong from here on may look like a refusal.
             with contextlib.suppress(OrchestratorError, OSError):
                 scheduler.tick(node, scouted, with_gpus)

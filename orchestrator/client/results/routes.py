@@ -98,6 +98,8 @@ def from_run(
 def to_target(container: Container, source: str, destination: str) -> Route:
     """`source` is a full path, with its final slash if it was given one."""
     found = conform(container.ask("transfers.locate", path=destination).result, _Location)
+    if not os.path.isabs(found["path"]):
+        raise Malformed("The target's reply is malformed.", "`orchestrator doctor` checks the target.")
     name, is_folder = os.path.basename(source), os.path.isdir(source)
     inside = destination.endswith("/") or (found["is_folder"] and not is_folder)
     if found["exists"] and not found["is_folder"] and (is_folder or inside):

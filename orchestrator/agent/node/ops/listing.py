@@ -42,7 +42,10 @@ def _unreadable(node: Node) -> list[str]:
 
 @operation
 def current(node: Node, who: Who, recent: int, have_endings: list[str]) -> Reply:
-    """Every unfinished run, and this owner's latest in this project. The payload has the ends of their logs."""
+    """Every unfinished run, and this owner's latest in this project.
+
+    The payload has the ends of their logs.
+    """
     node.revive()
     records = {record["id"]: record for record in node.state.runs.active() if not has_ended(record)}
     finished = (run_id for run_id, _ in history.of(node.state, who, RUNS) if run_id not in records)

@@ -54,7 +54,7 @@ def submit(
     admission.accept(node, submission, private)
     if first["search"]:
         return Reply(None)
-    record = node.state.runs.get(first["record"]["id"])
+    record = node.state.runs.find(first["record"]["id"]) or first["record"]  # queued, even if unreadable now
     if follow and record["status"]:
         with contextlib.suppress(OrchestratorError, OSError):
             return _read(node, record, **_FIRST_WORDS)
