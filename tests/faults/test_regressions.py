@@ -4,6 +4,7 @@ import json
 import os
 import socket
 
+import psutil
 import pytest
 
 from orchestrator.agent.container import processes
@@ -54,6 +55,15 @@ def test_a_stop_that_could_not_be_saved_outlives_the_supervisor(changed):
     )
     person.sh("trap 'exit 0' TERM; sleep 100 & wait", "--timeout", "2", status=143)
     assert person.json("show")["state"] == "stopped"
+
+
+@pytest.mark.parametrize("mishap", ["pass", DIE])
+def test_one_twin_tidies_up(changed, tmp_path, mishap):
+    note = f"        {mishap}; print(file=open('{tmp_path}/tidied', 'a'), flush=True)"
+    person = changed((SUPERVISOR, "        os.nice(19)\n", note))
+    guardian = int(person.sh("cut -d ' ' -f 4 /proc/$PPID/stat").stdout)
+    until(lambda: not psutil.pid_exists(guardian))
+    assert (tmp_path / "tidied").read_text() == "\n"
 
 
 def test_the_claim_is_made_durable_while_the_job_runs(changed, tmp_path):

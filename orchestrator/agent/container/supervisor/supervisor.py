@@ -48,6 +48,7 @@ class Supervisor:
         self._oom_kills = resources.oom_kills()
         self._deadline = time.monotonic() + (order["job"]["timeout"] or math.inf)
         self._kill_at = math.inf
+        self._twin_tidied = False
         self._holds = contextlib.ExitStack()
         self._job: subprocess.Popen[bytes] | None = None
         self._reload()
@@ -72,6 +73,7 @@ class Supervisor:
         """Waits for the twin to go. True if it had finished the run."""
         while self._tree.reap_one(block=True) != twin:
             pass
+        self._twin_tidied = not self._tree.last_was_killed
         self._reload()
         if self._status["lost"]:  # it let go of the lock, so it had finished; its record is damaged
             return True
@@ -83,6 +85,7 @@ class Supervisor:
         return self._status["ended"] is not None
 
     def run(self) -> None:
+        self._twin_tidied = False  # it left the run unfinished
         self._wakeups, signalled = os.pipe()
         os.set_blocking(signalled, False)
         signal.set_wakeup_fd(signalled, warn_on_full_buffer=False)
@@ -105,6 +108,8 @@ class Supervisor:
         self._folder.write_status(self._status)
 
     def tidy(self) -> None:
+        if self._twin_tidied:  # a second pruning could undo what a shell has restored since
+            return
         os.nice(19)
         for path in (self._folder.status_file, self._folder.log, self._folder.path):
             make_durable(path)

@@ -33,6 +33,7 @@ class Tree:
         self._shared = memoryview(mmap.mmap(-1, 48)).cast("q")
         self._asked: set[int] = set()
         self._present: set[int] | None = None  # when the job was first asked to end
+        self.last_was_killed = False  # the child that was reaped last
         self.begin(1, 0)
 
     def begin(self, attempt: int, log_start: int) -> None:
@@ -72,6 +73,7 @@ class Tree:
         return self._shared[_SIGNAL] or None
 
     def _note(self, pid: int, code: int, killed: bool) -> None:
+        self.last_was_killed = killed
         if pid == self._shared[_PID]:
             self._shared[_SIGNAL] = code if killed else 0
             self._shared[_STATUS] = 128 + code if killed else code
