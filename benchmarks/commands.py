@@ -46,7 +46,8 @@ def cases(rig: Bench) -> list[Case]:
     )
     client.play("sweep.yaml")
     for name in ("older", "failed"):
-        folder = f"/root/.local/state/pct-orchestrator/runs/{client.wait(client.run(['python', 'fail.py'], name=name))['id']}"
+        failed = client.wait(client.run(["python", "fail.py"], name=name))
+    folder = f"/root/.local/state/pct-orchestrator/runs/{failed['id']}"
     client.run(["sh", "-c", "exec python -c 'import time; time.sleep(9999)' sleeper"], name="live")
     client.wait(client.run(["python", "job.py"], name="good"))
     log, job, grep = (

@@ -13,7 +13,7 @@ gc.disable()  # until the imports are done: collecting during them costs a comma
 import click  # noqa: E402
 
 from orchestrator.cli.terminal import say  # noqa: E402
-from orchestrator.protocol.errors import UsageError, explained  # noqa: E402
+from orchestrator.protocol.errors import NotFound, UsageError, explained  # noqa: E402
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -102,9 +102,9 @@ class _Commands(click.Group):
             say(known.message, "error")
             if known.hint:
                 say(known.hint, "hint")
-            ctx.exit(
-                2 if isinstance(known, UsageError) else 125 if ctx.invoked_subcommand in _JOB_COMMANDS else 1
-            )
+            if ctx.invoked_subcommand in _JOB_COMMANDS:
+                ctx.exit(2 if isinstance(known, UsageError | NotFound) else 125)
+            ctx.exit(2 if isinstance(known, UsageError) else 1)
 
 
 def _say_goodbye(interruption: BaseException) -> None:

@@ -54,24 +54,25 @@ def play(
       orchestrator play sweep.yaml --set target=gpu-b --set lr.max_parallel=2
     """
     client = common.client()
-    given: dict[str, Any] = {
-        "detach": detach,
-        "overrides": common.assignments(overrides, "--set"),
-        "target": target,
-    }
-    done = Client(client.inventory_path).play(playbook, dry_run=True, **given)
-    explained_later = any(step["verb"] == "diagnose" for step in done["steps"])
-    if not dry_run:
-        with (
-            contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout),
-            contextlib.closing(LogWriter()) as writer,
-        ):
+    with (
+        contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout),
+        contextlib.closing(LogWriter()) as writer,
+    ):
 
-            def on_step(verb: str, result: Any) -> None:
-                writer.close()
-                _present_step(client, verb, result, explained_later)
+        def on_step(verb: str, result: Any, explained_later: bool) -> None:
+            writer.close()
+            _present_step(client, verb, result, explained_later)
 
-            done = client.play(playbook, follow=writer, on_step=on_step, **given)
+        values = common.assignments(overrides, "--set")
+        done = client.play(
+            playbook,
+            detach=detach,
+            dry_run=dry_run,
+            overrides=values,
+            target=target,
+            follow=writer,
+            on_step=on_step,
+        )
     if as_json:
         show_json(done)
     elif detach and not dry_run:

@@ -50,6 +50,7 @@ def show_sweep(sweep: Sweep) -> None:
     rows: list[list[Cell]] = [
         [
             str(place) if trial["sound"] and sweep["metric"] else "",
+            f"{sweep['name'] or sweep['id']}-{trial['number']}",
             trial["run"] or "-",
             (trial["state"], STATE_COLOURS[trial["state"]]),
             (number(trial["value"]), "bold" if trial == sweep["best"] else None),
@@ -58,7 +59,7 @@ def show_sweep(sweep: Sweep) -> None:
         ]
         for place, trial in enumerate(shown, 1)
     ]
-    show_table(["#", "RUN", "STATE", sweep["metric"] or "", *names, "NOTE"], rows)
+    show_table(["RANK", "NAME", "RUN", "STATE", sweep["metric"] or "", *names, "NOTE"], rows)
     if hidden := len(ranked) - len(shown):
         show((f"and {hidden:,} more; --csv and --html have them all", "dim"))
     if sweep["failures"]:

@@ -112,12 +112,14 @@ class LogWriter:
             text = text[: len(text) - len(self._held)]
             data = re.sub(f"({_HARMLESS})|{CONTROL_SEQUENCE}", r"\1", text).encode()
             self._line_open = not text.endswith("\n") if text else self._line_open
+        self._stream.flush()  # what was printed as text comes first
         self._stream.buffer.write(data)
         self._stream.buffer.flush()
 
     def close(self) -> None:
         """Leaves the terminal without the job's colour, at the start of a line."""
         if self._on_terminal:
+            self._stream.flush()
             self._stream.buffer.write(b"\x1b[0m\n" if self._line_open else b"\x1b[0m")
             self._stream.buffer.flush()
             self._line_open = False

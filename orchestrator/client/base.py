@@ -15,12 +15,13 @@ from orchestrator.client.cache import RunCache
 from orchestrator.client.links import Links
 from orchestrator.client.reporter import Reporter
 from orchestrator.client.snapshot.listing import project_root
+from orchestrator.client.sweep_reports import Sweep, merge
 from orchestrator.config import inventory as inventories
 from orchestrator.config.inventory import LOCAL, Inventory, Target
 from orchestrator.protocol import references
 from orchestrator.protocol.errors import NotFound, OrchestratorError, Unreachable, UsageError
 from orchestrator.protocol.frames import Reply
-from orchestrator.protocol.parallel import each
+from orchestrator.protocol.parallel import all_of, each
 from orchestrator.protocol.references import RUNS, Kind, Match, Who
 from orchestrator.protocol.views import Run
 from orchestrator.transport import code, connector
@@ -162,6 +163,24 @@ class Base:
     ) -> Iterator[tuple[str, T | OrchestratorError]]:
         return zip(nodes, each(ask, nodes), strict=True)
 
+    def _reference(self, wanted: str | Mapping[str, Any]) -> str:
+        """What the nodes are asked for. `SWEEP:best` needs all of them, so it is settled here."""
+        if not isinstance(wanted, str):
+            return str(wanted["id"])
+        if not wanted.endswith(":best"):
+            return wanted
+        nodes, match = self._find(wanted.removesuffix(":best"), ["sweep"])
+        best = self._show_sweep(nodes, match["id"])["best"]
+        if not (best and best["run"]):
+            raise NotFound(
+                f"The sweep {match['id']} has no good trial.",
+                f"`orchestrator sweep show {match['id']}` says why.",
+            )
+        return best["run"]
+
+    def _show_sweep(self, nodes: list[str], sweep_id: str) -> Sweep:
+        return merge(all_of(lambda node: self._ask_node(node, "batches.sweep", batch=sweep_id).result, nodes))
+
     def _find(
         self,
         wanted: str | Mapping[str, Any],
@@ -169,9 +188,10 @@ class Base:
         target: str | None = None,
         *,
         look: bool = False,
+        live: bool = False,
     ) -> tuple[list[str], Match]:
         """What a reference means, and the nodes that have it. Only a sweep can be on several."""
-        reference = wanted if isinstance(wanted, str) else wanted["id"]
+        reference = self._reference(wanted)
         nodes = self.nodes(target)
         homes = (
             node for node in nodes if self._homes.get(reference) == node or self._cache(node).get(reference)
@@ -180,7 +200,7 @@ class Base:
             return [known], Match(id=reference, kind="run", rank=0, created=0)
         found: list[tuple[str, Match]] = []
         failures = []
-        query = {"reference": reference, "who": self._who, "kinds": kinds, "look": look}
+        query = {"reference": reference, "who": self._who, "kinds": kinds, "look": look, "live": live}
         for node, reply in self._across(nodes, lambda node: self._ask_node(node, "runs.find", **query)):
             if isinstance(reply, OrchestratorError):
                 failures.append(reply)
@@ -201,7 +221,7 @@ class Base:
         """A run's node, and a reference that it will understand. With one node, that takes no round trip."""
         nodes = self.nodes(target)
         if len(nodes) == 1:
-            return nodes[0], run if isinstance(run, str) else run["id"]
+            return nodes[0], self._reference(run)
         nodes, match = self._find(run, RUNS, target)
         return nodes[0], match["id"]
 

@@ -66,13 +66,16 @@ class Deploys(Base):
     def _snapshot(self) -> Snapshot:
         try:
             limit = self.inventory["max_snapshot_mb"] * 10**6
-            snapshot = scan.scan_project(self.project, self.home, limit, self.reporter.progress)
+            snapshot = scan.scan_project(
+                self.project, self.home, limit, self.reporter.progress, self.inventory_path
+            )
         finally:
             self.reporter.progress_ended()
         if held := sorted(snapshot.held_back):
             names = ", ".join(held[:3]) + (f" and {len(held) - 3} more" if held[3:] else "")
             self.reporter.notice(
-                f"Kept at home: {names}. Use --secret NAME, or add `!{held[0]}` to .orchignore."
+                f"Kept at home: {names}. In .orchignore, `{held[0]}` silences this and `!{held[0]}` sends "
+                "it; or use --secret."
             )
         return snapshot
 

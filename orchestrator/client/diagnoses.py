@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from collections.abc import Callable
 from typing import Any, BinaryIO, TypedDict
 
@@ -113,7 +114,8 @@ class Diagnoses(Base):
         ]
         (found, inspection), earlier = all_of(lambda ask: ask(), questions)
         diagnosis: Diagnosis = {**conform(inspection, _Inspection), "run": found["id"], "previous": None}
-        if earlier and diagnosis["fingerprint"] and not found["gang"]:
+        diagnosis["advice"] = self._left_at_home(found, diagnosis["message"] or "") or diagnosis["advice"]
+        if earlier and diagnosis["evidence"] and diagnosis["fingerprint"] and not found["gang"]:
             diagnosis["previous"] = Previous(
                 run=earlier["id"],
                 same_failure=self._fingerprint(node, earlier) == diagnosis["fingerprint"],
@@ -121,6 +123,20 @@ class Diagnoses(Base):
                 same_command=(earlier["command"], earlier["env"]) == (found["command"], found["env"]),
             )
         return found, diagnosis
+
+    def _left_at_home(self, run: Run, message: str) -> str | None:
+        """The commonest first failure: a file that is here, and was not there."""
+        missing = re.search(rf"No such file or directory: '(?:/.*/{run['id']}/work(/))?([^'\0]+)'", message)
+        if not missing or run["project"] != self.project:
+            return None
+        path = os.path.normpath(os.path.join("" if missing[1] else run["subfolder"], missing[2]))
+        if path.startswith(("/", "..")) or not os.path.exists(f"{self.project}/{path}"):
+            return None
+        return (
+            f"{path} is here, but the job did not find it. Is it ignored by git, or behind a link that "
+            "leaves the project? "
+            f"Add `!{path}` to .orchignore; or for large data, `push` it and set `links` in the inventory."
+        )
 
     def _ask_started(self, node: str, reference: str, op: str) -> tuple[Run, Any]:
         run, reply = self._ask_with_run(node, reference, op, ambient=self._ambient(node))

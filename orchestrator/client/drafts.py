@@ -6,13 +6,14 @@ import importlib.util
 import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from orchestrator.client.base import Base
 from orchestrator.client.snapshot.scan import Snapshot
 from orchestrator.config import run_options
 from orchestrator.config.inventory import LOCAL, Target
-from orchestrator.config.run_options import RunOptions
+from orchestrator.config.run_options import Reference, RunOptions
 from orchestrator.protocol.errors import (
     UsageError,
 )
@@ -126,5 +127,7 @@ class Drafts(Base):
         record["job"]["trainer"] = snapshots[1].id if trainer else None
 
 
-def _listed(values: Sequence[str]) -> list[str]:
-    return [values] if isinstance(values, str) else list(values)
+def _listed(values: Sequence[Reference] | Reference) -> list[str]:
+    """One value stands for a list of one, and a run or sweep for its id."""
+    listed: Sequence[Any] = [values] if isinstance(values, str | Mapping) else values
+    return [run_options.reference(value) for value in listed]

@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import json
 import os
 import shlex
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
-
-import yaml
 
 from orchestrator.client.drafts import trainer_command
 from orchestrator.client.runs import Output
 from orchestrator.client.snapshot.scan import Snapshot
 from orchestrator.client.submissions import Detached
 from orchestrator.client.sweep_reports import Playbook, StepReport
-from orchestrator.config import document, options
+from orchestrator.config import document, options, run_options
 from orchestrator.config import playbook as playbooks
 from orchestrator.config.inventory import Target
 from orchestrator.config.playbook import QUEUED_VERBS, PlannedStep
 from orchestrator.protocol import verdicts
 from orchestrator.protocol.batches import Schedule, Search, Step, Submission
-from orchestrator.protocol.errors import OrchestratorError, UsageError
+from orchestrator.protocol.errors import ContainerDown, OrchestratorError, Unreachable, UsageError
 from orchestrator.protocol.records import Record, State
 from orchestrator.protocol.units import counted
 
@@ -32,6 +32,19 @@ if TYPE_CHECKING:
 
 # What a failure makes you want to see, so these steps run even after one.
 _INSPECTIONS = ("logs", "diagnose", "metrics", "src_grep", "src_locate", "doctor")
+
+
+def _plain(value: Any) -> Any:
+    """For a playbook given as a dict, which may hold paths, ranges and NumPy's arrays."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    return (
+        value.tolist()
+        if hasattr(value, "tolist")
+        else list(value)
+        if isinstance(value, Iterable)
+        else str(value)
+    )
 
 
 def deal(search: Search, weights: list[int]) -> list[Search]:
@@ -58,7 +71,7 @@ class PlanRun:
     ) -> None:
         self._client = client
         if isinstance(source, Mapping):
-            data, path = yaml.safe_dump(dict(source), sort_keys=False).encode(), "playbook"
+            data, path = json.dumps(source, default=_plain, ensure_ascii=False).encode(), "playbook"
         else:
             data, path = document.read_file(os.path.join(client.cwd, source)), os.fspath(source)
         self._plan = playbooks.parse(data, path, overrides)
@@ -114,6 +127,7 @@ class PlanRun:
         named: dict[str, str] = {}
         for index, (step, record) in enumerate(zip(self._queued, self._records, strict=True)):
             with options.at(step.item):
+                self._narrow_to_inputs(index)
                 here = [target for target in self._targets[index] if target["node"] in self._nodes]
                 self._targets[index] = self._client._resolve(record, step.options, here, named)
             self._nodes = [
@@ -122,6 +136,51 @@ class PlanRun:
             record["after"] += [earlier["id"] for earlier in self._records[max(0, index - 1) : index]]
             if record["name"]:
                 named[record["name"]] = record["id"]
+
+    def _narrow_to_inputs(self, index: int) -> None:
+        """A step must run in the container of an earlier step whose output it reads, so both keep
+        only what they share.
+        """
+        for label, value in self._queued[index].options.get("inputs", {}).items():
+            wanted, best = run_options.input_(label, value)
+            for earlier, step in enumerate(self._queued[:index]):
+                if step.options.get("name") != wanted["source"]:
+                    continue
+                if best != bool(step.search) or (step.search and not step.search["metric"]):
+                    raise UsageError(
+                        f"`{label}` cannot come from {value}.",
+                        "A run gives NAME[:PATH]; a sweep with `minimize` or `maximize` gives "
+                        "NAME:best[:PATH].",
+                    )
+                shared = {self._client._site(t) for t in self._targets[earlier]} & {
+                    self._client._site(t) for t in self._targets[index]
+                }
+                if not shared:
+                    raise UsageError(
+                        f"`{label}` would be in another container than this step.",
+                        "Give both steps one target.",
+                    )
+                for at in (earlier, index):
+                    self._targets[at] = [t for t in self._targets[at] if self._client._site(t) in shared]
+
+    def _try_optuna(self, targets: list[Target], step: Step) -> None:
+        """Now, with its database, and not after the laptop has left."""
+        search, client = step["search"], self._client
+        if not search or not (search["method"] == "tpe" or search["prune"]):
+            return
+        question = {**search, "study": None, "seed": None, "prune": False, "trials": []}
+        secrets = client._secret_values(step["record"]["job"]["secrets"])
+        for place in step["record"]["places"]:
+            target: Target = {**targets[0], "place": place}
+            with contextlib.suppress(ContainerDown):
+                client._ask_target(
+                    target,
+                    "search.consult",
+                    question=question,
+                    secrets=secrets,
+                    ambient=client._ambient(target["node"]),
+                )
+                return
 
     def _shares(self, spread: bool) -> dict[str, Search | None]:
         """The nodes to use. Only a sweep that waits for nothing can be dealt out to several."""
@@ -155,6 +214,7 @@ class PlanRun:
                 client._pin(record, snapshots, step.trainer)
                 record["places"] = [client._place(target, step.options) for target in here]
                 steps.append(Step(record=record, search=share or step.search))
+                self._try_optuna(here, steps[-1])
                 used += here
             submissions.append((used, Submission(steps=steps, playbook=self._identity)))
         return snapshots, submissions
@@ -187,6 +247,11 @@ class PlanRun:
         )
 
     def preview(self) -> Playbook:
+        try:
+            for targets, submission in self._prepare(spread=True)[1] if self._queued else ():
+                self._client._ask_node(targets[0]["node"], "runs.examine", submission=submission)
+        except Unreachable as error:
+            self._client.reporter.notice(f"{error.message} Only the file itself was checked.")
         steps, queued = [], iter(zip(self._records, self._targets, strict=True))
         for step in self._plan.steps:
             detail = " ".join(
@@ -238,7 +303,7 @@ class PlanRun:
         report: ScheduleReport = reply.result
         return {**report, "node": node}
 
-    def attended(self, follow: Output | None, on_step: Callable[[str, Any], object]) -> Playbook:
+    def attended(self, follow: Output | None, on_step: Callable[[str, Any, bool], object]) -> Playbook:
         reports: list[StepReport] = []
         records, nodes = iter(self._records), list[str]()
         runs: dict[str, str] = {}  # by step name; "last" is the latest that got to start
@@ -271,7 +336,7 @@ class PlanRun:
         node: str,
         runs: dict[str, str],
         follow: Output | None,
-        on_step: Callable[[str, Any], object],
+        on_step: Callable[[str, Any, bool], object],
     ) -> State:
         client = self._client
         client.reporter.notice(
@@ -290,7 +355,7 @@ class PlanRun:
             telling = step_id if result["started"] else None
         if telling:
             runs.update({"last": telling, step.options.get("name") or step_id: telling})
-        on_step(step.verb, result)
+        on_step(step.verb, result, any(later.verb == "diagnose" for later in self._plan.steps))
         state: State = result["state"]
         return state
 
@@ -299,7 +364,7 @@ class PlanRun:
         step: PlannedStep,
         runs: dict[str, str],
         follow: Output | None,
-        on_step: Callable[[str, Any], object],
+        on_step: Callable[[str, Any, bool], object],
     ) -> tuple[State, str]:
         client, arguments = self._client, dict(step.arguments)
         known = playbooks.LAPTOP_VERBS[step.verb][0]
@@ -321,7 +386,7 @@ class PlanRun:
         except OrchestratorError as error:
             client.reporter.notice(f"{step.verb} failed: {error}")
             return "failed", error.message
-        on_step(step.verb, result)
+        on_step(step.verb, result, False)
         bad = (
             result.exit_code
             if step.verb == "exec"

@@ -53,13 +53,13 @@ class Playbooks(Sweeps):
         overrides: Mapping[str, object] | None = None,
         target: str | None = None,
         follow: Output | None = None,
-        on_step: Callable[[str, Any], object] = lambda verb, result: None,
+        on_step: Callable[[str, Any, bool], object] = lambda *_: None,
     ) -> Playbook:
         """Checks a playbook (a file, or its content as a dict), deploys once, and submits every
         queued step at once.
 
         Unless told to `detach`, it then waits for each step in turn: `follow` gets the runs' output, and
-        `on_step` each step's verb and result.
+        `on_step` each step's verb, its result, and whether a `diagnose` step will explain it.
         """
         plan = self._plan(playbook, overrides, target)
         if detach:
@@ -100,7 +100,16 @@ class Playbooks(Sweeps):
         """
         from orchestrator.protocol.cron import parse
 
-        return self._plan(playbook, overrides, target).schedule(parse(cron).text)
+        added = self._plan(playbook, overrides, target).schedule(parse(cron).text)
+        for other in self.schedule_ls():
+            if other["id"] != added["id"] and all(
+                other[key] == added[key] for key in ("owner", "project", "name")
+            ):
+                self.schedule_rm(other["id"])
+                self.reporter.notice(
+                    f"It replaces schedule {other['id']}. To keep two, name one: --set name=..."
+                )
+        return added
 
     def schedule_ls(self, *, target: str | None = None) -> list[ScheduleReport]:
         """Everyone's schedules."""

@@ -37,8 +37,7 @@ def _code_is_gone(record: Record, hint: str) -> OrchestratorError:
 class Repeats(Diagnoses, Runs):
     def _recall(self, run: RunLike, target: str | None) -> tuple[Container, Run, Record]:
         node, reference = self._locate(run, target)
-        now: Run = self._ask_node(node, "runs.show", run=reference, who=self._who).result
-        record: Record = self._ask_node(node, "runs.record", run=now["id"], who=self._who).result
+        now, record = self._ask_node(node, "runs.recall", run=reference, who=self._who).result
         return Container(self._links, node, place_of(record)), now, record
 
     def rerun(

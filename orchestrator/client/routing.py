@@ -9,18 +9,17 @@ from orchestrator.config import run_options
 from orchestrator.config.inventory import Target
 from orchestrator.config.run_options import RunOptions
 from orchestrator.protocol.errors import (
-    NotFound,
     OrchestratorError,
     Unreachable,
     UsageError,
 )
 from orchestrator.protocol.records import (
     Record,
-    has_ended,
     place_of,
     site_of,
 )
 from orchestrator.protocol.references import ANYTHING, RUNS, Kind
+from orchestrator.protocol.views import is_finished
 
 
 class Routing(Base):
@@ -73,9 +72,7 @@ class Routing(Base):
 
     def _best_or_sweep(self, sweep_id: str, nodes: list[str]) -> str:
         """A finished sweep's best trial, over all its nodes; or the sweep itself, for the node to wait on."""
-        from orchestrator.client.sweep_reports import merge
-
-        sweep = merge([self._ask_node(node, "batches.sweep", batch=sweep_id).result for node in nodes])
+        sweep = self._show_sweep(nodes, sweep_id)
         return (
             sweep["best"]["run"] or sweep_id
             if sweep["best"] and sweep["state"] not in ("queued", "running")
@@ -83,23 +80,30 @@ class Routing(Base):
         )
 
     def _find_replaced(self, record: Record, targets: list[Target]) -> list[Target]:
-        try:
-            nodes, match = self._find(record["name"] or "last", ["run"])
-        except NotFound:
+        """Your latest unfinished run of the same name. Having none is a name too, so a named run is safe."""
+        found = []
+        query = {"who": self._who, "recent": 0, "have_endings": []}
+        for node, reply in self._across(
+            self.nodes(), lambda node: self._ask_node(node, "listing.current", **query)
+        ):
+            for run in [] if isinstance(reply, OrchestratorError) else reply.result["runs"]:
+                if all(run[key] == record[key] for key in ("owner", "project", "name")) and not is_finished(
+                    run
+                ):
+                    found.append((run["created"], node, run["id"], run["target"], run["gang"]))
+        if not found:
             return targets
-        old: Record = self._ask_node(nodes[0], "runs.record", run=match["id"], who=self._who).result
-        if (
-            has_ended(old) or match["rank"] != 1
-        ):  # a name that merely looks like someone's id replaces nothing
-            return targets
-        nearby = [target for target in targets if target["node"] == nodes[0]]
+        _, node, old, home, gang = max(found)
+        nearby = [target for target in targets if target["node"] == node]
         if not nearby:
             raise UsageError(
-                f"Run {old['id']}, which this would replace, is on another node.",
-                f"Stop it first, or add -t {place_of(old)['target']}.",
+                f"Run {old}, which this would replace, is on another node.",
+                f"Stop it first, or add -t {home}.",
             )
-        record["replaces"] = [old["id"]]
-        self.reporter.notice(f"Replacing run {old['id']}.")
+        record["replaces"] = [
+            other[2] for other in found if gang and (other[1], other[4]) == (node, gang)
+        ] or [old]
+        self.reporter.notice(f"Replacing run {old}.")
         return nearby
 
     def _roomiest_node(self, targets: list[Target]) -> list[Target]:

@@ -24,9 +24,6 @@ class Sweeps(Runs):
     def _parts(self, nodes: list[str], op: str, batch_id: str, **args: Any) -> list[Any]:
         return all_of(lambda node: self._ask_node(node, op, batch=batch_id, **args).result, nodes)
 
-    def _show_sweep(self, nodes: list[str], sweep_id: str) -> Sweep:
-        return merge(self._parts(nodes, "batches.sweep", sweep_id))
-
     def _show_playbook(self, nodes: list[str], playbook_id: str) -> Playbook:
         playbook: Playbook = self._parts(nodes[:1], "batches.playbook", playbook_id)[0]
         for step in playbook["steps"]:
@@ -95,7 +92,7 @@ class Sweeps(Runs):
         self, sweep: str | Sweep, *, grace: float = GRACE_SECONDS, any_owner: bool = False
     ) -> Sweep:
         """Stops the running trials and starts no more."""
-        nodes, match = self._find(sweep, ["sweep"])
+        nodes, match = self._find(sweep, ["sweep"], live=True)
         return self._stop_batch(nodes, match["id"], grace, any_owner, self._show_sweep)
 
     def _stop_batch(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, TypedDict
 
 from orchestrator.client.base import Base, RunLike
@@ -13,6 +14,7 @@ from orchestrator.protocol.errors import ConnectionLost, NotFound, OrchestratorE
 from orchestrator.protocol.files import locked
 from orchestrator.protocol.records import Record, place_of
 from orchestrator.protocol.trees import digest
+from orchestrator.protocol.views import view
 
 if TYPE_CHECKING:
     from orchestrator.client.results.routes import Route
@@ -62,8 +64,6 @@ class Transfers(Base):
 
         Files that were edited here are kept, unless `force`, and TransferIncomplete is raised at the end.
         """
-        from orchestrator.client.results import routes
-
         if path and (os.path.isabs(path) or "\0" in path):
             raise UsageError(
                 f"{path!r} is not a path in the run's working folder.", "Give it from where the job started."
@@ -82,15 +82,37 @@ class Transfers(Base):
             os.makedirs(parent, exist_ok=True)
             with open(f"{parent}/.gitignore", "w") as file:  # or the next snapshot would carry it all back
                 file.write("*\n")
-        container = Container(self._links, node, place_of(record))
-        route = routes.from_run(container, record["id"], path, folder, self.home, self.reporter.notice)
-        done = self._copy(route, record["id"], container.place["target"], force)
+        done = self._pull_one(node, record, path, folder, force)
+        for node, member in self._other_members(record):
+            subfolder = f"_members/{member['job']['gang'] and member['job']['gang']['rank']}"
+            more = self._pull_one(node, member, path, f"{folder}/{subfolder}", force)
+            for count in ("files", "bytes", "files_sent", "bytes_sent"):
+                done[count] += more[count]
+            for paths in ("sent", "kept", "busy", "skipped"):
+                done[paths] += [f"{subfolder}/{name}" for name in more[paths]]
         if path and not (done["files"] or done["kept"] or done["busy"] or done["skipped"] or done["sent"]):
             raise NotFound(
                 f"Run {record['id']} made nothing at {path}.",
                 "Without a path, `pull` fetches all that it made. `checkout` restores its code.",
             )
         return self._concluded(done, needs_all=bool(path))
+
+    def _pull_one(self, node: str, record: Record, path: str | None, folder: str, force: bool) -> Transfer:
+        from orchestrator.client.results import routes
+
+        container = Container(self._links, node, place_of(record))
+        route = routes.from_run(container, record["id"], path, folder, self.home, self.reporter.notice)
+        return self._copy(route, record["id"], container.place["target"], force)
+
+    def _other_members(self, record: Record) -> Iterator[tuple[str, Record]]:
+        """Of a job that spans containers, where each may hold a shard of the checkpoint."""
+        if record["job"]["gang"]:
+            from orchestrator.client import gangs
+
+            for node, run_id in gangs.members(self, view(record)):
+                member: Record = self._ask_node(node, "runs.record", run=run_id, who=self._who).result
+                if run_id != record["id"] and member["status"] and member["status"]["started"]:
+                    yield node, member
 
     def push(
         self,

@@ -79,7 +79,7 @@ class Watching(Sweeps):
         """
         if not 0 <= grace <= 86400:
             raise UsageError("The grace period must be from 0 seconds to a day.")
-        nodes, match = self._find(what, ANYTHING, target, look=True)
+        nodes, match = self._find(what, ANYTHING, target, look=True, live=True)
         if match["kind"] == "sweep":
             return self._stop_batch(nodes, match["id"], grace, any_owner, self._show_sweep)
         if match["kind"] == "playbook":

@@ -15,6 +15,7 @@ from orchestrator.config.document import Item, canonical, likely
 from orchestrator.config.run_options import RunOptions
 from orchestrator.config.substitution import TEXT, TOP_KEYS, Variables, override
 from orchestrator.protocol.batches import Search
+from orchestrator.protocol.curves import metric_key
 
 MAX_STEPS = 200
 QUEUED_VERBS = ("run", "train", "sweep")
@@ -93,6 +94,12 @@ def _sweep(item: Item) -> PlannedStep:
     if trainer and "command" in fields:
         raise item.error("A sweep takes `command` or `train`, not both.")
     search, chosen = sweep_step.read(item, fields), options.read(fields)
+    if (pattern := chosen.get("metric_pattern")) and search["metric"]:
+        groups = [metric_key(name) for name in run_options.regex(pattern).groupindex]
+        if metric_key(search["metric"]) not in groups:
+            raise fields["metric_pattern"].error(
+                f"The pattern has no group named {search['metric']!r}.", likely(search["metric"], groups)
+            )
     if trainer:
         command = (
             _trainer_words(_fields(fields["train"], ("config", "settings"), "config"))
@@ -201,6 +208,14 @@ def parse(data: bytes, path: str, overrides: Mapping[str, str]) -> Plan:
     fields = root.fields(TOP_KEYS)
     variables = Variables(fields["vars"].texts() if "vars" in fields else {})
     fields = {key: item.child(variables.fill(item), key) for key, item in fields.items()}
+    for name in (
+        variables.values.keys() - variables.used if set(overrides) <= {*variables.values, *TOP_KEYS} else ()
+    ):
+        others = ", ".join(f"{{{word}}}" for word in sorted(variables.used - set(variables.values)))
+        raise fields["vars"].error(
+            f"Nothing uses the variable `{name}`.",
+            f"Write it as {{{name}}}. The steps also have: {others or 'no other'}.",
+        )
     entries = fields["steps"].items() if "steps" in fields else []
     if not 0 < len(entries) <= MAX_STEPS:
         raise root.error(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
-from typing import Literal, TypedDict, cast, get_args
+from typing import Any, Literal, TypedDict, cast, get_args
 
 from orchestrator.protocol.errors import UsageError
 from orchestrator.protocol.records import AlertKind, GpuRequest, Input
@@ -14,6 +14,9 @@ from orchestrator.protocol.units import parse_duration
 MAX_GPUS = 64
 MAX_RETRIES = 100
 MAX_COMMAND_BYTES = 120_000  # Linux allows one argument 128 KiB
+
+
+Reference = str | Mapping[str, Any]  # a run or sweep, or how it is named on the command line
 
 
 class RunOptions(TypedDict, total=False):
@@ -28,8 +31,8 @@ class RunOptions(TypedDict, total=False):
     retries: int
     stall_after: float | str | None
     stop_on: Sequence[str]
-    after: Sequence[str]  # runs or sweeps that must succeed first
-    inputs: Mapping[str, str]  # NAME to RUN[:PATH] or SWEEP:best[:PATH]
+    after: Sequence[Reference] | Reference  # runs or sweeps that must succeed first
+    inputs: Mapping[str, Reference]  # NAME to RUN[:PATH] or SWEEP:best[:PATH]
     metric_pattern: str | None  # a regular expression with a named group for each metric
 
 
@@ -101,8 +104,13 @@ def alerts(values: Sequence[str]) -> list[AlertKind]:
     return cast("list[AlertKind]", kinds)
 
 
-def input_(label: str, value: str) -> tuple[Input, bool]:
+def reference(value: Reference) -> str:
+    return str(value["id"] if isinstance(value, Mapping) else value)
+
+
+def input_(label: str, given: Reference) -> tuple[Input, bool]:
     """The input with its source as typed, and whether that source must be a sweep."""
+    value = reference(given) + (":best" if isinstance(given, Mapping) and "trials" in given else "")
     source, _, path = value.partition(":")
     best = path == "best" or path.startswith("best:")
     path = posixpath.normpath(path[5:] if best else path)

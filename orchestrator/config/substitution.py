@@ -22,6 +22,11 @@ class Variables:
 
     def __init__(self, values: dict[str, str]) -> None:
         self.values = values
+        self.used: set[str] = set()
+
+    def _fill_text(self, text: str) -> str:
+        self.used.update(re.findall(r"\{([^{}]{1,100})\}", text))
+        return fill_in(text, self.values)
 
     def fill(self, item: Item, depth: int = 0) -> yaml.Node:
         node = item.node
@@ -40,7 +45,7 @@ class Variables:
             ):
                 # An unquoted {name}, which YAML takes for a mapping.
                 return yaml.ScalarNode(
-                    TEXT, fill_in(f"{{{node.value[0][0].value}}}", self.values), node.start_mark, style='"'
+                    TEXT, self._fill_text(f"{{{node.value[0][0].value}}}"), node.start_mark, style='"'
                 )
             pairs = [
                 (key, self.fill(_split(item.child(value, str(key.value))), depth + 1))
@@ -48,7 +53,7 @@ class Variables:
             ]
             return yaml.MappingNode(node.tag, pairs, node.start_mark)
         assert isinstance(node, yaml.ScalarNode)
-        return yaml.ScalarNode(node.tag, fill_in(node.value, self.values), node.start_mark, style=node.style)
+        return yaml.ScalarNode(node.tag, self._fill_text(node.value), node.start_mark, style=node.style)
 
 
 def _split(item: Item) -> Item:

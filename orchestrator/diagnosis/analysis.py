@@ -88,7 +88,13 @@ def _by_last_words(
         return _report(with_clues(classify(words), lines), causes, lines)
     if root:
         return _report(root, causes, lines)
-    return _bare_status(UNKNOWN, f"Exit status {exit_code}", lines, causes) if exit_code else finding_of(NONE)
+    # Its last words are all that tells one such failure from another.
+    last = next((f", after: {line.text.strip()}" for line in reversed(lines) if line.text.strip()), "")
+    return (
+        _bare_status(UNKNOWN, f"Exit status {exit_code}{last}", lines, causes)
+        if exit_code
+        else finding_of(NONE)
+    )
 
 
 def _bare_status(kind: Kind, message: str, lines: list[Line], causes: list[Cause]) -> Finding:

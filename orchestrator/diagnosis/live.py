@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
 
 from orchestrator.diagnosis.text import one_line, without_colours
 
@@ -24,44 +23,30 @@ _SKIPPED = re.compile(rb"skip|overflow", re.IGNORECASE)
 _LINE_END = re.compile(rb"[\r\n]")
 
 
-class Sign(NamedTuple):
-    #: "thread-died" or "nan-loss".
-    kind: str
-    detail: str
-
-
 class LiveScanner:
-    """Reports each kind of sign once, when the line that shows it is complete."""
+    """Looks for a thread that died. The first is reported, once the line that shows it is complete."""
 
     def __init__(self) -> None:
         self._unfinished = b""
-        self._searches = {"thread-died": _find_dead_thread, "nan-loss": find_bad_loss}
+        self._reported = False
 
-    def feed(self, chunk: bytes) -> list[Sign]:
-        if not self._searches:
-            return []
+    def feed(self, chunk: bytes) -> str | None:
+        if self._reported:
+            return None
         text = self._unfinished + chunk
         end = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
         self._unfinished = text[end:][-_MAX_CARRY:]
         # A line too long to hold back is searched as far as it has come.
-        text = text if len(text) - end > _MAX_CARRY else text[:end]
-        signs = []
-        for kind, search in list(self._searches.items()):
-            if line := search(text):
-                signs.append(
-                    Sign(kind, one_line(without_colours(line.decode(errors="replace")), _MAX_DETAIL))
-                )
-                del self._searches[kind]
-        return signs
+        start = text.find(_THREAD_DIED, 0, len(text) if len(text) - end > _MAX_CARRY else end)
+        if start < 0:
+            return None
+        self._reported = True
+        line = _rest_of_line(text, start).rstrip(b": ").decode(errors="replace")
+        return one_line(without_colours(line), _MAX_DETAIL)
 
 
 def _rest_of_line(text: bytes, start: int) -> bytes:
     return _LINE_END.split(text[start : start + _MAX_DETAIL], maxsplit=1)[0]
-
-
-def _find_dead_thread(text: bytes) -> bytes | None:
-    start = text.find(_THREAD_DIED)
-    return _rest_of_line(text, start).rstrip(b": ") if start >= 0 else None
 
 
 def find_bad_loss(text: bytes) -> bytes | None:

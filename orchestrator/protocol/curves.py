@@ -34,6 +34,11 @@ class Trend(TypedDict):
     progress: Optional[float]  # from 0 to 1
 
 
+def metric_key(name: str) -> str:
+    """`Val loss` and `val_loss` are one metric."""
+    return name.lower().replace(" ", "_")
+
+
 def main_metric(names: list[str]) -> Optional[str]:
     """The one to show where there is room for only one."""
     measured = [name for name in names if name not in (*COUNTERS, "epoch")]

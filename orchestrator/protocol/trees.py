@@ -9,6 +9,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -94,6 +95,9 @@ def apply(load: Load, change: Change, root: str) -> None:
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             for chunk in now.objects():
                 file.write(verified(load, chunk))
+            file.flush()
+            # A whole second marks the file as ours: a job that rewrites it, even alike, leaves a fraction.
+            os.utime(file.fileno(), (second := int(time.time()), second))
 
 
 def patch(load: Load, root: str, old: str | None, new: str) -> None:

@@ -13,8 +13,8 @@ NO_METRIC = "no-metric"
 
 
 def is_sound(run: Run, metric: str | None) -> bool:
-    """It succeeded, kept all its threads, and has a finite value if one is wanted."""
-    dead = any(alert["kind"] == "thread-died" for alert in run["alerts"])
+    """It succeeded, kept all its threads, did not diverge, and has a finite value if one is wanted."""
+    dead = any(alert["kind"] in ("thread-died", "nan-loss") for alert in run["alerts"])
     return run["state"] == "succeeded" and not dead and (metric is None or run["value"] is not None)
 
 

@@ -66,7 +66,7 @@ def test_any_mixture(log, exit_code):
     assert not exit_code or finding.kind != "none"
     assert all(log.count(b"\n", 0, evidence.offset) + 1 == evidence.line for evidence in finding.evidence)
     assert_fit_to_show(diagnose_stacks(log.decode(errors="replace")))
-    assert all(sign.detail.isprintable() for sign in LiveScanner().feed(log))
+    assert (LiveScanner().feed(log) or "").isprintable()
 
 
 @pytest.mark.parametrize(

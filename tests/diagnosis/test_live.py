@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.diagnosis.live import LiveScanner, Sign
+from orchestrator.diagnosis.live import LiveScanner, find_bad_loss
 from tests.diagnosis.logs import HANDLER, OOM, STEPS, THREAD, traceback
 
 SHARED = Path(__file__).parents[3] / "shared" / "failure-logs"
@@ -18,15 +18,12 @@ TROUBLE = (
 
 @settings(derandomize=True, max_examples=100, deadline=None)
 @given(st.lists(st.integers(0, 2 * len(TROUBLE)), max_size=30))
-def test_each_sign_once_wherever_the_chunks_are_cut(cuts):
+def test_a_dead_thread_is_reported_once_wherever_the_chunks_are_cut(cuts):
     data = TROUBLE.encode() * 2
     edges = [0, *sorted(cuts), len(data)]
     scanner = LiveScanner()
-    signs = [sign for start, end in pairwise(edges) for sign in scanner.feed(data[start:end])]
-    assert signs == [
-        Sign("thread-died", "Exception in thread w-1"),
-        Sign("nan-loss", "step 30 loss nan lr 1"),
-    ]
+    signs = [scanner.feed(data[start:end]) for start, end in pairwise(edges)]
+    assert list(filter(None, signs)) == ["Exception in thread w-1"]
 
 
 @pytest.mark.parametrize(
@@ -44,10 +41,7 @@ def test_each_sign_once_wherever_the_chunks_are_cut(cuts):
     ids=lambda line: line[-30:],
 )
 def test_loss_that_is_not_finite(line):
-    [sign] = LiveScanner().feed(line.encode() + b"\n")
-    assert sign.kind == "nan-loss"
-    assert sign.detail.isprintable()
-    assert len(sign.detail) <= 200
+    assert find_bad_loss(line.encode() + b"\n")
 
 
 HEALTHY = [
@@ -66,6 +60,5 @@ def test_no_false_alarm(size):
         [*(text.encode() for text in HEALTHY), *map(Path.read_bytes, SHARED.glob("healthy-*")), b""]
     )
     scanner = LiveScanner()
-    assert [
-        sign for start in range(0, len(data), size) for sign in scanner.feed(data[start : start + size])
-    ] == []
+    assert not any(scanner.feed(data[start : start + size]) for start in range(0, len(data), size))
+    assert not find_bad_loss(data)

@@ -169,3 +169,14 @@ def test_doctor_names_the_layer_that_fails_and_its_fix(orch, lab):
     lab.relay.refuse()
     assert list(failures("-t", "a")) == ["ssh"]
     orch("doctor", status=1)
+
+
+def test_a_file_that_was_left_at_home_is_named(local):
+    local.write(".gitignore", "*.bin")
+    local.write("train.bin", "")
+    assert "`!train.bin`" in local("run", "--", "python3", "-c", "open('train.bin')", status=1).stderr
+
+
+def test_unknown_failures_are_not_called_the_same_without_evidence(local):
+    for script in ("echo one thing; exit 3", "echo another; exit 3", "exit 3", "exit 3"):
+        assert "Same failure" not in local.sh(script, status=3).stderr

@@ -61,6 +61,7 @@ def test_real_cron_fires_the_pinned_plan(orch, lab):
 def test_a_firing_is_skipped_while_the_last_is_unfinished_and_rm_leaves_nothing(orch, lab):
     lab.on_node("echo '0 0 1 1 * echo theirs' | crontab -")
     orch.write("night.yaml", "- run: {command: [sh, -c, 'echo ${#TOKEN}; sleep 100'], secret: TOKEN}")
+    orch("schedule", "add", "night.yaml", "--cron", "@yearly", env={"TOKEN": "replaced by the next"})
     orch("schedule", "add", "night.yaml", "--cron", "0 3 29 FEB mon-fri", env={"TOKEN": "12345"})
     fire(lab)
     fire(lab)

@@ -204,3 +204,37 @@ def test_ps_imports_neither_paramiko_nor_textual(orch):
     imported = orch("ps", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     assert "click" in imported
     assert not [name for name in ("paramiko", "textual", "torch", "yaml", "rich") if f" {name}\n" in imported]
+
+
+def test_a_file_that_the_job_rewrites_alike_is_still_its_output(local):
+    local.write("vocab.txt", "vocab\n")
+    local.write("code.py", "")
+    local.sh("echo vocab > vocab.txt", "--name", "gen")
+    assert local.sh("ls inputs/all/", "--input", "all=gen").stdout == "vocab.txt\n"
+
+
+def test_an_editable_install_of_an_older_checkout_does_not_stand_in_for_the_snapshot(orch, lab):
+    lab.in_container(
+        200,
+        "python3 -m venv --without-pip /root/venv && mkdir -p /root/old/lab && echo 'age = 0' > "
+        "/root/old/lab/__init__.py",
+    )
+    lab.in_container(200, "cd /root/venv/lib/*/site-packages && echo /root/old > __editable__.lab-1.pth")
+    orch.write("src/lab/__init__.py", "age = 1")
+    assert (
+        orch("run", "--venv", "/root/venv", "--", "python", "-c", "import lab; print(lab.age)").stdout
+        == "1\n"
+    )
+
+
+def test_replace_and_stop_pick_the_run_that_is_meant(local):
+    older, newer = (local.submit("sleep 100", "--name", "long") for _ in range(2))
+    local.sh("true", "--replace")
+    assert [local.json("stop", "long")["id"] for _ in range(2)] == [newer, older]
+    assert local.json("show", newer)["stop_reason"] == "stopped by ada"
+
+
+def test_a_run_is_not_resumed_under_another_that_reads_it(local):
+    local.sh("touch weights", "--name", "base")
+    local.submit("sleep 100", "--input", "w=base:weights")
+    assert "as its input" in local("rerun", "--resume", "base", status=2).stderr

@@ -152,3 +152,10 @@ def test_a_run_records_its_commit_and_whether_the_tree_was_dirty(local):
     assert local.json("run", "--", "true")["git"] == {"commit": commit, "dirty": False}
     local.write("b.py", "")
     assert local.json("run", "--", "true")["git"] == {"commit": commit, "dirty": True}
+
+
+def test_the_inventory_in_use_stays_home(local):
+    local.env["ORCHESTRATOR_INVENTORY"] = str(
+        local.write("inventory.yaml", "notify: https://ntfy.example/secret")
+    )
+    assert files_in_run(local) == []

@@ -10,6 +10,7 @@ group.init_process_group("gloo")
 total = torch.tensor([group.get_rank() + 1])
 group.all_reduce(total)
 print(f"rank {group.get_rank()} has {total.item()} {sys.argv[1:]}")
+open(f"shard{group.get_rank()}", "w")
 if "--fail" in sys.argv:
     if group.get_rank() == 1:
         {}["answer"]
@@ -33,6 +34,7 @@ def test_members_meet_and_their_lines_are_labelled(orch, two_nodes, second):
     assert {"[a] rank 0 has 3 ['--n', 'x y']", f"[{second}] rank 1 has 3 ['--n', 'x y']"} <= set(lines)
     assert orch("logs", "-t", second, "--grep", "has").stdout == "rank 1 has 3 ['--n', 'x y']\n"
     assert orch.json("show")["target"] == f"a,{second}"
+    assert orch.json("pull")["sent"] == ["shard0", "_members/1/shard1"]
 
 
 def test_one_failed_member_stops_the_rest_with_the_laptop_shut(orch, two_nodes):
@@ -50,8 +52,10 @@ def test_all_gpus_are_leased_or_none(orch, lab, two_nodes):
     holder = orch.submit("sleep 100", "-t", "b")
     assert "needs room on all at once" in orch.sh("true", "-t", "c,b", status=125).stderr
     assert not any(run["started"] for run in orch.json("ps", "--all") if run["id"] != holder)
-    job = orch.submit("sleep 100", "-t", "a,b")
+    job = orch.submit("sleep 100", "-t", "a,b", "--name", "job")
     assert (orch.state(job), orch.json("show", job)["gpus"]) == ("queued", [])
+    replaced, job = job, orch.submit("sleep 100", "-t", "a,b", "--name", "job", "--replace")
+    assert {run["state"] for run in orch.json("ps", "--all") if run["gang"] == replaced} == {"stopped"}
     orch("stop", holder)
     until(lambda: orch.json("show", job)["gpus"] == lab.gpu_uuids)
     assert orch.json("stop", job)["state"] == "stopped"

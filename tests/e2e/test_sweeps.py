@@ -3,6 +3,7 @@
 import csv
 import json
 import time
+from pathlib import Path
 from unittest.mock import ANY
 
 import pytest
@@ -277,7 +278,7 @@ def test_tpe_chooses_trials_through_the_containers_optuna(orch):
         trial["params"]["n"] in range(1, 10) and trial["params"]["c"] in "pq" for trial in found["trials"]
     )
     orch.configure("a", venv=None)
-    assert "pip install optuna" in sweep(orch, 1, parameters={"x": [1], "n": [1], "c": [1]}, **keys)["note"]
+    assert "pip install optuna" in orch("play", "--detach", "sweep.yaml", status=1).stderr
 
 
 def test_a_trial_far_behind_the_others_is_pruned(local):
@@ -292,3 +293,56 @@ def test_a_trial_far_behind_the_others_is_pruned(local):
     )
     assert [trial["stop_reason"] for trial in found["trials"]] == [None, "pruned", None, None]
     assert (found["state"], found["failures"]) == ("succeeded", [])
+
+
+def test_one_odd_failure_does_not_keep_a_hopeless_sweep_going(local):
+    script = "echo val_loss=1; [ {x} != 0 ]"
+    found = sweep(
+        local,
+        1,
+        command=["sh", "-c", script],
+        parameters={"x": list(range(99))},
+        minimize="eval_loss",
+        max_parallel=1,
+    )
+    assert found["failures"][0]["message"] == "no eval_loss; it reported val_loss"
+    assert states(found).count("stopped") > 70
+
+
+def test_a_sweeps_best_is_a_run_and_a_diverged_trial_is_never_it(local):
+    script = "echo loss={x}; [ {x} != 1 ] || echo loss=nan"
+    sweep(
+        local,
+        command=["sh", "-c", script],
+        parameters={"x": [1, 2]},
+        minimize="loss",
+        reduce="min",
+        stop_on=[],
+    )
+    assert local("logs", "s:best").stdout == "loss=2\n"
+    assert "s:best" in local("logs", "s", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("step", "said"),
+    [
+        ("gpus: 9", "could never start"),
+        ("input: {d: 'one:best'}", "cannot come from"),
+        ("input: {d: one}, target: b", "another container"),
+    ],
+)
+def test_a_dry_run_finds_what_would_fail_at_night(orch, step, said):
+    orch.write("p.yaml", f"- run: {{name: one, command: ls}}\n- run: {{command: ls, {step}}}")
+    assert said in orch("play", "--dry-run", "p.yaml", status=2).stderr
+
+
+def test_the_api_takes_ranges_paths_and_its_own_results(local, monkeypatch):
+    with local.client(monkeypatch) as client:
+        step = {
+            "command": [Path("/bin/sh"), "-c", "echo loss={x} | tee out"],
+            "parameters": {"x": range(2)},
+            "maximize": "loss",
+        }
+        found = client.sweep_show(client.play({"steps": [{"sweep": step}]})["steps"][0]["id"])
+        run = client.wait(client.run(["cat", "inputs/best/out"], after=found, inputs={"best": found}))
+        assert b"".join(client.logs(run)) == b"loss=1\n"

@@ -104,6 +104,8 @@ def test_a_bad_inventory_gets_its_line_and_a_likely_fix(old, new, said):
             "1,000,000,000 trials",
         ),
         ("name: lr", "search: tpe", "needs `trials: N`"),
+        ("steps:", "vars: {steps: 5}\nsteps:", "Nothing uses the variable `steps`"),
+        ("name: lr", "metric_pattern: '(?P<s>.*)'", "no group named 'loss'"),
         ("name: lr", "until: 7", "time of day"),
         ("name: lr", "gpus: 0,1", "p.yaml:3: GPUs are a count"),
         ("name: lr", "storage: postgresql://me:pw@db.example/x", "holds a password"),

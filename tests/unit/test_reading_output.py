@@ -1,11 +1,14 @@
 import io
 import json
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.agent.container import lines, metrics
+from orchestrator.agent.container.folder import RunFolder
+from orchestrator.agent.container.supervisor.divergence import Divergence
 from orchestrator.cli.terminal import LogWriter
 
 
@@ -23,6 +26,7 @@ from orchestrator.cli.terminal import LogWriter
         ("Epoch 3:  50%|##| 5/10 [00:01<00:01, 4.5it/s, train/loss=0.5]", {"epoch": 3, "train/loss": 0.5}),
         ("\x1b[32m12:30:01\x1b[0m loss: tensor(0.25, grad_fn=<X>)", {"loss": 0.25}),
         ("loss=nan acc=.5.", {"loss": "NaN", "acc": 0.5}),
+        ("INFO loss: 2, kl loss: 7", {"loss": 2, "kl_loss": 7}),
         ("loss=0,25", None),
         ("loss = info", None),
         ("using loss function at line 12, port=80", None),
@@ -81,3 +85,40 @@ def test_a_terminal_gets_colours_but_no_commands_however_the_log_is_cut(pieces, 
     for start in range(0, len(data), size):
         write(data[start : start + size])
     assert screen.buffer.getvalue() == b"".join(PIECES[piece] for piece in pieces)
+
+
+@pytest.mark.parametrize(
+    ("log", "name", "pattern", "values"),
+    [
+        ("step 5 loss=0.9\nInitial loss: 4.2", "loss", None, [0.9]),
+        ("Average loss: 4.2", "loss", None, [4.2]),
+        ("train loss 4.1, val loss 1.5", "Val loss", None, [1.5]),
+        ("train loss 4.1, val loss 1.5", "loss", None, []),
+        ("score is 0.1, ok", "s", r"score is (?P<s>\S+)", [0.1]),
+    ],
+)
+def test_which_values_a_sweep_takes_for_its_metric(tmp_path, log, name, pattern, values):
+    (tmp_path / "run").mkdir()
+    folder = RunFolder(str(tmp_path), "run")
+    Path(folder.log).write_text(log)
+    assert list(metrics.series(folder, name, pattern)) == values
+
+
+@pytest.mark.parametrize(
+    ("text", "diverged"),
+    [
+        ("loss=1\n" + "loss=nan\n" * 3 + "loss=1\n", True),
+        ("loss=1\nloss=inf", True),
+        ("lm loss: nan\r" * 3, True),
+        ('{"loss": NaN}\n' * 3, True),
+        ("loss=nan\nloss=1\n" * 9, False),
+        ('{"loss": 0.3, "best_val_loss": Infinity, "aux_loss": NaN}\n' * 9, False),
+        ('{"val_loss": NaN}\n' * 9, False),
+        ("Namespace(lr=0.1, loss_clip=inf, max_loss=inf)\n" * 4, False),
+        ("Epoch 0: 0%| | 0/100 [00:00<?, ?it/s, loss=nan, v_num=0]\r" * 4, False),
+    ],
+)
+def test_only_a_loss_that_has_diverged_raises_the_alert(tmp_path, text, diverged):
+    (tmp_path / "file").write_text(text)
+    parse = metrics.json_rows if text.startswith("{") else metrics.printed_rows
+    assert bool(Divergence(str(tmp_path / "file"), parse, 0).check(final=True)) == diverged

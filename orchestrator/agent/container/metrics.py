@@ -12,6 +12,7 @@ from typing import Any
 
 from orchestrator.agent.container.folder import RunFolder
 from orchestrator.agent.container.lines import last_lines, whole_lines
+from orchestrator.protocol.curves import metric_key
 from orchestrator.protocol.files import size_of
 from orchestrator.protocol.records import Value
 
@@ -51,11 +52,13 @@ def _value(text: str) -> Value:
 
 @functools.cache
 def _patterns(wanted: str | None) -> tuple[re.Pattern[str], re.Pattern[str]]:
-    quantities = _QUANTITIES + (f"|{re.escape(wanted)}" if wanted else "")
+    quantities = _QUANTITIES + (f"|{re.escape(wanted.split()[-1])}" if wanted else "")
     quantity = re.compile(rf"(?<![a-z])(?:{quantities})(?![a-z])", re.IGNORECASE)
     # A name, then `=` or `:`; or only a space, if it is a name that we know.
     pair = re.compile(
-        r"(?<![\w/@.-])(?:(?P<part>train|training|val|valid|validation|eval|test|best) )?"
+        r"(?<![\w/@.-])(?:(?P<part>train|training|val|valid|validation|eval|test|best"
+        # Any other word before `loss:` makes it another quantity too, unless it is a log level.
+        rf"|(?-i:[A-Za-z][a-z]{{1,24}})(?= (?:{quantities})[: ])) )?"
         rf"(?:(?P<name>[a-z][\w/@.-]{{0,63}})['\"]? {{0,8}}[=:] {{0,16}}(?:['\"]|tensor\(|np\.float\d\d\()?"
         rf"|(?P<known>(?:\w{{1,32}}[_/])?(?:{quantities}|{_COUNTERS}|lr)) {{1,16}}\[?)"
         rf"(?P<value>{_NUMBER})(?![:.,]?\d)",
@@ -75,8 +78,8 @@ def printed_rows(data: bytes, pattern: str | None = None, wanted: str | None = N
         if pattern:
             for found in re.finditer(pattern, line):
                 for name, text in found.groupdict().items():
-                    with contextlib.suppress(TypeError, ValueError):
-                        row[name] = _value(text)
+                    if number := re.match(_NUMBER, (text or "").strip(), re.IGNORECASE):
+                        row[name] = _value(number[0])
         elif quantity.search(line):
             for found in pair.finditer(line):
                 name = "_".join(filter(None, (found["part"], found["name"] or found["known"])))
@@ -105,24 +108,36 @@ def latest(folder: RunFolder, pattern: str | None) -> dict[str, Value]:
     return dict(list(values.items())[:_MAX_LATEST])
 
 
-def _series_in(path: str, parse: Parser, name: str, offset: int) -> Iterator[float]:
+def _series_in(path: str, parse: Parser, name: str, longer: set[str]) -> Iterator[float]:
+    """Adds to `longer` the names that end in this one."""
+    offset = 0
     while data := whole_lines(path, offset, 1 << 20, final=True):
         offset += len(data)
         for row in parse(data):
             for key, value in row.items():
-                if key.lower() == name.lower() and not isinstance(value, bool):
+                if metric_key(key) == name and not isinstance(value, bool):
                     with contextlib.suppress(TypeError, ValueError, OverflowError):
                         yield float(value)
+                elif len(longer) < 2 and metric_key(key).endswith(f"_{name}"):
+                    longer.add(metric_key(key))
 
 
 def series(folder: RunFolder, name: str, pattern: str | None) -> Iterator[float]:
-    """Each value of one metric, from the metrics file, or from the log if that file has none."""
-    reported = False
-    if not pattern:
-        for value in _series_in(folder.metrics, json_rows, name, 0):
-            reported = True
-            yield value
-    if not reported:
-        yield from _series_in(
-            folder.log, functools.partial(printed_rows, pattern=pattern, wanted=name), name, 0
-        )
+    """Each value of one metric, from the metrics file, or from the log if that file has none.
+
+    `loss` also stands for a printed `Average loss`, provided that the log has no other.
+    """
+    printed, longer = functools.partial(printed_rows, pattern=pattern, wanted=name), set[str]()
+
+    def sources() -> Iterator[Iterator[float]]:
+        if not pattern:
+            yield _series_in(folder.metrics, json_rows, metric_key(name), set())
+        yield _series_in(folder.log, printed, metric_key(name), longer)
+        if len(longer) == 1:
+            yield _series_in(folder.log, printed, longer.pop(), set())
+
+    for values in sources():
+        if (first := next(values, None)) is not None:
+            yield first
+            yield from values
+            return

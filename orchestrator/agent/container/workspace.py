@@ -134,6 +134,12 @@ def links_of(folder: RunFolder, order: Order) -> dict[str, str]:
 def add_links(folder: RunFolder, order: Order) -> None:
     for wanted in order["job"]["inputs"]:
         source = RunFolder(folder.runs_dir, order["placement"]["inputs"][wanted["name"]])
+        # Now, or its copy of the code would vanish from under this run. A shell in there holds the first
+        # lock.
+        holder, unless_in_use = holder_of(source), fcntl.LOCK_EX | fcntl.LOCK_NB
+        with contextlib.suppress(OSError), locked(holder.order_file, unless_in_use), locked(holder.work):
+            if not is_in_use(holder):
+                prune(Store(folder.runs_dir), holder)
         if not os.path.exists(os.path.join(source.job_folder(), wanted["path"])):
             raise OrchestratorError(
                 f"Run {source.id} left no {wanted['path']} for the input {wanted['name']}."
@@ -154,13 +160,14 @@ def add_links(folder: RunFolder, order: Order) -> None:
 
 
 def _is_untouched(path: str, entry: trees.Entry) -> bool:
-    """Judged by content, not by times: this decides what is deleted."""
+    """This decides what is deleted, so both the time that we gave it and its content must be as they were."""
     found = os.lstat(path)
     if entry.kind == trees.LINK:
         return stat.S_ISLNK(found.st_mode) and os.readlink(path) == entry.content
     return (
         stat.S_ISREG(found.st_mode)
         and found.st_size == entry.size
+        and found.st_mtime_ns % 10**9 == 0
         and bool(found.st_mode & stat.S_IXUSR) == (entry.kind == trees.PROGRAM)
         and list(map(trees.digest, trees.chunks_of(path))) == entry.objects()
     )

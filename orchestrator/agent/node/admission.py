@@ -13,7 +13,7 @@ from orchestrator.agent.node.node import Node
 from orchestrator.agent.node.scouting import Scouted
 from orchestrator.protocol.batches import Private, Submission
 from orchestrator.protocol.errors import OrchestratorError, UsageError, explained
-from orchestrator.protocol.records import GRACE_SECONDS, Place, Record, Survey, site_of
+from orchestrator.protocol.records import GRACE_SECONDS, Place, Record, Survey, is_over, site_of
 from orchestrator.protocol.units import counted
 
 MAX_WAITING_RUNS = 5000
@@ -54,6 +54,22 @@ def _fit(record: Record, surveys: dict[str, Survey | OrchestratorError]) -> None
     record["places"] = places
 
 
+def _check_resumable(node: Node, earlier: str | None) -> None:
+    """Resuming rewrites a working folder, which must not happen under a run that reads it."""
+    templates = (
+        [batch["template"] for batch in node.state.batches.active() if batch["template"]] if earlier else []
+    )
+    for reader in (
+        [*templates, *(run for run in node.state.runs.active() if not is_over(run))] if earlier else ()
+    ):
+        placed = reader["placement"]["inputs"].values() if reader["placement"] else ()
+        if earlier in (*placed, *(wanted["source"] for wanted in reader["job"]["inputs"])):
+            raise UsageError(
+                f"{reader['id']} reads run {earlier}'s files as its input, and resuming would change them.",
+                "Wait for it, or stop it.",
+            )
+
+
 def _environment_of(place: Place) -> str:
     return f"{site_of(place)} {place['venv']} {place['conda']}"
 
@@ -66,6 +82,7 @@ def examine(node: Node, submission: Submission) -> tuple[Scouted, bool]:
     with_gpus = any(place["gpus"] != 0 for step in submission["steps"] for place in step["record"]["places"])
     scouted = scouting.scout(node.containers, list(places.values()), with_gpus, admitting=_environment_of)
     for step in submission["steps"]:
+        _check_resumable(node, step["record"]["job"]["resume"])
         _fit(step["record"], scouted.surveys)
     by_site = {
         site_of(places[key]): found for key, found in scouted.surveys.items() if isinstance(found, dict)

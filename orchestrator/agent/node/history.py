@@ -8,8 +8,9 @@ import re
 from collections.abc import Iterator
 
 from orchestrator.agent.node.state import NodeState, append_line
+from orchestrator.protocol.errors import NotFound
 from orchestrator.protocol.files import read_bytes
-from orchestrator.protocol.records import Identity
+from orchestrator.protocol.records import Identity, is_over
 from orchestrator.protocol.references import RUNS, Kind, Match, Who, choose
 
 _MAX_MATCHES = 5
@@ -44,8 +45,13 @@ def of(state: NodeState, who: Who | None, kinds: list[Kind]) -> Iterator[tuple[s
     return _newest_first(state, f", {_fields(who['owner'], who['project'])}, " if who else '["', kinds)
 
 
+def _is_unfinished(state: NodeState, item_id: str) -> bool:
+    record = state.runs.find(item_id) if state.runs.is_active(item_id) else None
+    return not is_over(record) if record else state.batches.is_active(item_id)
+
+
 def _candidates(
-    state: NodeState, reference: str, who: Who, kinds: list[Kind]
+    state: NodeState, reference: str, who: Who, kinds: list[Kind], live: bool
 ) -> Iterator[tuple[str, Kind, int]]:
     if reference == "last":
         deliberate: list[Kind] = [kind for kind in kinds if kind != "trial"]
@@ -56,9 +62,9 @@ def _candidates(
     if "run" in kinds and reference.isalnum() and state.runs.exists(reference):
         yield reference, "run", 0
         return
-    if named := next(
-        _newest_first(state, f", {_fields(who['owner'], who['project'], reference)}]", kinds), None
-    ):
+    needle = f", {_fields(who['owner'], who['project'], reference)}]"
+    unfinished = (found for found in _newest_first(state, needle, kinds) if _is_unfinished(state, found[0]))
+    if named := (live and next(unfinished, None)) or next(_newest_first(state, needle, kinds), None):
         yield (*named, 1)
     elif re.fullmatch("[0-9a-f]+", reference.lower()):
         for count, (item_id, kind) in enumerate(_newest_first(state, f'["{reference.lower()}', kinds), 1):
@@ -67,13 +73,21 @@ def _candidates(
                 return
 
 
-def find(state: NodeState, reference: str, who: Who, kinds: list[Kind]) -> list[Match]:
+def find(state: NodeState, reference: str, who: Who, kinds: list[Kind], live: bool = False) -> list[Match]:
+    """With `live`, a name means the latest that is unfinished, if there is one."""
     matches = []
-    for item_id, kind, rank in _candidates(state, reference, who, kinds):
+    for item_id, kind, rank in _candidates(state, reference, who, kinds, live):
         item = state.runs.find(item_id) or state.batches.find(item_id)
         matches.append(Match(id=item_id, kind=kind, rank=rank, created=item["created"] if item else 0))
     return matches
 
 
 def run_id(state: NodeState, reference: str, who: Who) -> str:
-    return choose(find(state, reference, who, RUNS), reference)["id"]
+    matches = find(state, reference, who, RUNS)
+    for other in [] if matches else find(state, reference, who, ["sweep", "playbook"]):
+        best = f", or {reference}:best" if other["kind"] == "sweep" else ""
+        raise NotFound(
+            f"{reference} is a {other['kind']}, not a run.",
+            f"Name one of the runs that `orchestrator show {reference}` lists{best}.",
+        )
+    return choose(matches, reference)["id"]

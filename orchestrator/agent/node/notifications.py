@@ -63,7 +63,11 @@ def of_ending(state: NodeState, record: Record) -> None:
     kind = record["verdict"]["kind"] if record["verdict"] else None
     kind = kind if kind and re.fullmatch("[a-z-]+", kind) else None
     said = {"lost": "was lost", "stopped": "was stopped automatically"}.get(outcome, outcome)
-    code = f" with status {status['exit_code']}" if outcome == "failed" else ""
+    # Of a stop's reason only the first word, which is ours: a timeout, or the kind of an alert.
+    reason = re.match(r"timeout|thread-died|stalled|nan-loss|disk-low", status["stop_reason"] or "")
+    code = (
+        f" with status {status['exit_code']}" if outcome == "failed" else f" ({reason[0]})" if reason else ""
+    )
     text = (
         f"{record['owner']}'s run {title(record)} on {place_of(record)['target']} "
         f"{said}{code}{f': {kind}' if kind else ''}."

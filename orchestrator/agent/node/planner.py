@@ -60,6 +60,12 @@ def _count(place: Place) -> int:
     return place["gpus"] if isinstance(place["gpus"], int) else 0
 
 
+def _unit_of(record: Record) -> str:
+    """The members of a job that spans containers are placed together."""
+    gang = record["job"]["gang"]
+    return gang["id"] if gang else record["id"]
+
+
 def _lane(record: Record) -> str:
     """Within an owner's turn, each sweep and the single runs take turns too."""
     return f"{record['owner']}/{record['trial']['sweep'] if record['trial'] else ''}"
@@ -78,11 +84,16 @@ class _Planner:
     def run(self) -> Plan:
         units: dict[str, list[Record]] = {}
         for record in filter(is_waiting, self.world.runs):
-            gang = record["job"]["gang"]
-            units.setdefault(gang["id"] if gang else record["id"], []).append(record)
+            units.setdefault(_unit_of(record), []).append(record)
+        for unit in units.values():
+            gang = unit[0]["job"]["gang"]
+            if gang and not unit[0]["held_until"] and len(unit) < gang["size"]:
+                self.plan.refusals.update(
+                    (record["id"], "another member of the job is gone") for record in unit
+                )
         ready = [unit for unit in units.values() if all([self.may_start(record) for record in unit])]  # noqa: C419
-        while unit := self.place_next(ready):
-            ready.remove(unit)
+        while placed := self.place_next(ready):
+            ready.remove(placed)
         return self.plan
 
     def may_start(self, record: Record) -> bool:
@@ -136,7 +147,9 @@ class _Planner:
 
     def free(self, record: Record, site: Site, kept: dict[str, str]) -> list[str]:
         usable = [gpu for gpu in site.gpus if gpu not in self.world.taken and gpu not in kept]
-        own = [gpu for gpu in usable if self.holders.get(gpu) is record]
+        own = [
+            gpu for gpu in usable if gpu in self.holders and _unit_of(self.holders[gpu]) == _unit_of(record)
+        ]
         return own + [gpu for gpu in usable if gpu not in self.holders]
 
     def limit(self, record: Record) -> int | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
+from collections import Counter
 from typing import Any
 
 from orchestrator.agent.node import adaptive, clocks, history, lifecycle, notifications, trials
@@ -92,20 +93,20 @@ def note_ended_trial(node: Node, record: Record) -> None:
 
 def judge(ended: list[Run], running: list[Run], metric: str | None, now: float) -> tuple[bool, str | None]:
     """Whether the sweep has shown that it can work, and if not, why it should start nothing more."""
-    told = [run for run in ended if run["started"] and run["state"] != "lost"]
-    failures = {verdicts.failure_of(run, metric) for run in told}
-    if None in failures or len(failures) > 1:
+    if any(verdicts.is_sound(run, metric) or run["stop_reason"] == verdicts.PRUNED for run in ended):
         return True, None
-    if len(told) < _ALIKE_TO_HALT:
+    told = [run for run in ended if run["started"] and run["state"] != "lost"]
+    failures = Counter(filter(None, (verdicts.failure_of(run, metric) for run in told)))
+    (kind, _), alike = failures.most_common(1)[0] if failures else (("", ""), 0)
+    if alike < _ALIKE_TO_HALT or 2 * alike <= sum(failures.values()):
         return False, None
     # Bad parameters fail fast. A trial that has far outlived the failures suggests that not all are bad.
     longest = max((run["ended"] or 0) - (run["started"] or 0) for run in told)
     if any(now - (run["started"] or now) > 2 * longest + 10 for run in running):
         return False, None
-    kind = next(failure[0] for failure in failures if failure)
     if kind == verdicts.NO_METRIC:
         return False, f"its first trials reported no {metric}"
-    return False, f"its first trials all failed the same way ({kind})"
+    return False, f"its first trials failed the same way ({kind})"
 
 
 def request_stop(node: Node, batch_id: str, reason: str, grace: float = GRACE_SECONDS) -> list[str]:

@@ -230,11 +230,21 @@ def _snapshot_of(
     return snapshot
 
 
-def scan_project(root: str, home: str, limit: int, progress: Progress) -> Snapshot:
+def scan_project(
+    root: str, home: str, limit: int, progress: Progress, inventory: str | None = None
+) -> Snapshot:
     rules = Rules(root)
     listing = Listing(root, rules, home)
     memory = Memory(home, root)
-    snapshot = _snapshot_of(root, _select(root, home, listing, rules, memory), rules, memory, limit, progress)
+    stats = _select(root, home, listing, rules, memory)
+    # It holds the notification address and every target's variables, which no one container should see.
+    if (
+        inventory
+        and (path := os.path.relpath(os.path.realpath(inventory), root)) in stats
+        and not rules.names(path)
+    ):
+        del stats[path]
+    snapshot = _snapshot_of(root, stats, rules, memory, limit, progress)
     snapshot.git = listing.git()
     return snapshot
 

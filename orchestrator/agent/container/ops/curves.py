@@ -57,12 +57,10 @@ def _curves(rows: list[metrics.Row], reports_before: int) -> tuple[str | None, d
     curves: dict[str, list[Point]] = {}
     x: float | None = None
     for number, row in enumerate(rows, reports_before + 1):
-        if axis is None:
-            x = number
-        elif _is_number(row.get(axis)):
-            x = row[axis]
+        # A row's own counter, since a script may print `iter` at each step and `step` at evaluations.
+        x = next((row[name] for name in COUNTERS if _is_number(row.get(name))), x) if axis else number
         for name, value in row.items():
-            if name != axis and _is_number(value) and (name in curves or len(curves) < MAX_CURVES):
+            if name not in COUNTERS and _is_number(value) and (name in curves or len(curves) < MAX_CURVES):
                 curves.setdefault(name, []).append([x or 0, value, value, value, 1])
     return axis, curves
 

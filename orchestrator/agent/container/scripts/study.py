@@ -55,6 +55,9 @@ def frozen(trial: dict[str, Any], space: dict[str, BaseDistribution]) -> FrozenT
 
 def share(question: dict[str, Any], direction: StudyDirection, ours: list[FrozenTrial]) -> list[FrozenTrial]:
     """Adds our finished trials to the storage, and returns the other nodes'."""
+    if question["study"] is None:  # only a check that the database answers
+        optuna.study.get_all_study_names(question["storage"])
+        return []
     study = optuna.create_study(
         study_name=question["study"], storage=question["storage"], direction=direction, load_if_exists=True
     )

@@ -8,6 +8,7 @@ from orchestrator.agent.container import environment
 from orchestrator.agent.container.folder import RunFolder
 from orchestrator.agent.container.stacks import HOOK_FOLDER
 from orchestrator.agent.container.store import Store
+from orchestrator.agent.container.supervisor.editables import shadowed_roots
 from orchestrator.protocol.records import Order
 
 # `-m trainer` would prefer a trainer.py of the project's own to the one that we shipped.
@@ -40,7 +41,9 @@ def variables(
         "ORCHESTRATOR_METRICS": folder.metrics,
         "ORCHESTRATOR_STACKS": folder.stack_dumps,
     }
-    env["PYTHONPATH"] = ":".join(filter(None, (HOOK_FOLDER, env.get("PYTHONPATH"))))
+    env["PYTHONPATH"] = ":".join(
+        filter(None, (HOOK_FOLDER, env.get("PYTHONPATH"), *shadowed_roots(folder.work, env)))
+    )
     return env
 
 

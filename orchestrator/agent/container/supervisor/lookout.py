@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from orchestrator.agent import nvidia
 from orchestrator.agent.container import metrics, resources
 from orchestrator.agent.container.folder import RunFolder
-from orchestrator.agent.container.lines import read_at, whole_lines
+from orchestrator.agent.container.lines import read_at
+from orchestrator.agent.container.supervisor.divergence import Divergence
 from orchestrator.agent.container.supervisor.tree import Tree
 from orchestrator.diagnosis.live import LiveScanner
 from orchestrator.protocol.errors import OrchestratorError
@@ -20,7 +21,6 @@ from orchestrator.protocol.units import format_duration, format_size
 Notice = tuple[AlertKind, str]
 _BUSY_CPU_SHARE = 0.05
 _BUSY_GPU_PERCENT = 5
-_NAN_ROWS = 3  # one overflow under loss scaling is normal
 _CHUNK_BYTES = 1 << 20
 
 
@@ -32,16 +32,18 @@ class Lookout:
         self._tree = tree
         self._scanner = LiveScanner()
         self._log_offset = log_start
-        self._metrics_offset = size_of(folder.metrics) if log_start else 0
-        self._nan_rows = 0
+        self._losses = [
+            Divergence(folder.log, metrics.printed_rows, log_start),
+            Divergence(folder.metrics, metrics.json_rows, size_of(folder.metrics) if log_start else 0),
+        ]
         self._sizes = (0, 0)
         self._active = time.monotonic()
         self._cpu_sample: tuple[float, float] | None = None
         self.interval = min(2.0, order["job"]["stall_after"] / 4)
 
     def _scan(self, data: bytes) -> Iterator[Notice]:
-        for sign in self._scanner.feed(data):
-            yield ("thread-died" if sign.kind == "thread-died" else "nan-loss"), sign.detail
+        if line := self._scanner.feed(data):
+            yield "thread-died", line
 
     def read_log(self, *, final: bool = False) -> Iterator[Notice]:
         while data := read_at(self._folder.log, self._log_offset, _CHUNK_BYTES):
@@ -51,21 +53,9 @@ class Lookout:
             yield from self._scan(b"\n")
 
     def read_metrics(self, *, final: bool = False) -> Iterator[Notice]:
-        end = size_of(self._folder.metrics)
-        while self._metrics_offset < end and (
-            data := whole_lines(self._folder.metrics, self._metrics_offset, _CHUNK_BYTES, final=final)
-        ):
-            self._metrics_offset += len(data)
-            if self._nan_rows or any(word in data.lower() for word in (b"nan", b"inf")):
-                for row in metrics.json_rows(data):
-                    losses = [str(value).lower() for name, value in row.items() if "loss" in name.lower()]
-                    if losses:
-                        diverged = any(loss.lstrip("-") in ("nan", "inf", "infinity") for loss in losses)
-                        self._nan_rows = self._nan_rows + 1 if diverged else 0
-                    if self._nan_rows == _NAN_ROWS:
-                        yield "nan-loss", f"The loss was not finite in {_NAN_ROWS} reports in a row."
-        if final and self._nan_rows:
-            yield "nan-loss", "The last loss reported was not finite."
+        for source in self._losses:
+            if detail := source.check(final=final):
+                yield "nan-loss", detail
 
     def patrol(self) -> Iterator[Notice]:
         yield from self.read_metrics()

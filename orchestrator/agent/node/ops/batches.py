@@ -38,7 +38,7 @@ def _trial(
         return {
             **report,
             "state": "stopped" if batch["outcome"] else "queued",
-            "stop_reason": batch["stop_reason"],
+            "stop_reason": batch["stop_reason"] or ("removed" if batch["outcome"] else None),
         }
     run, metric = view(record), trials.parts_of(batch)[0]["metric"]
     report.update(
@@ -61,6 +61,10 @@ def _trial(
                 if verdict
                 else run["note"]
             )
+            if failure[0] == verdicts.NO_METRIC:
+                message = (
+                    f"no {metric}; it reported {', '.join(run['latest']) or 'nothing that we could read'}"
+                )
             report.update(failure=failure[0], fingerprint=failure[1], message=message)
     return report
 

@@ -61,6 +61,12 @@ def submit(
     return _progress(record, 0)
 
 
+@operation
+def examine(node: Node, submission: Submission) -> None:
+    """Refuses what `submit` would, and queues nothing."""
+    admission.examine(node, submission)
+
+
 def _progress(record: Record, offset: int, *, problem: ContainerDown | None = None) -> Reply:
     """The reply of `read` when there is no log to read from."""
     done = has_ended(record) and not (record["status"] and record["status"]["started"])
@@ -119,8 +125,10 @@ def read(
 
 
 @operation
-def find(node: Node, reference: str, who: Who, kinds: list[Kind], look: bool = False) -> list[Match]:
-    matches = history.find(node.state, reference, who, kinds)
+def find(
+    node: Node, reference: str, who: Who, kinds: list[Kind], look: bool = False, live: bool = False
+) -> list[Match]:
+    matches = history.find(node.state, reference, who, kinds, live)
     if look and len(matches) == 1 and matches[0]["kind"] in references.RUNS:
         with contextlib.suppress(OrchestratorError):  # if this is the one meant, the next request says why
             matches[0]["run"] = show(node, matches[0]["id"], who)
@@ -140,6 +148,12 @@ def show(node: Node, run: str, who: Who) -> Run:
 @operation
 def record(node: Node, run: str, who: Who) -> Record:
     return node.state.runs.get(history.run_id(node.state, run, who))
+
+
+@operation
+def recall(node: Node, run: str, who: Who) -> tuple[Run, Record]:
+    now = show(node, run, who)
+    return now, node.state.runs.get(now["id"])
 
 
 @operation
