@@ -109,7 +109,7 @@ def _against(sweep: Sweep, name: str) -> str:
             for a, b in points
         )
 
-    return _chart(points, (470, 260), name, draw, names)
+    return _chart(points, (450, 260), name, draw, names)
 
 
 def _table(header: Iterable[object], rows: Iterable[tuple[str, Iterable[object]]]) -> str:
