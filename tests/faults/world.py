@@ -172,7 +172,14 @@ class World:
         return sorted(path for home in homes for path in (self.disks[target] / home).glob(pattern))
 
     def start_container(self, target):
-        self.lab.start_container(VMIDS[target])
+        for tries_left in reversed(range(10)):  # LXC sometimes aborts a start that comes right after a kill
+            try:
+                self.lab.start_container(VMIDS[target])
+                break
+            except subprocess.CalledProcessError:
+                if not tries_left:
+                    raise
+                time.sleep(0.5)
         if target == "liar":  # first on the PATH that agents are started with
             self.lab.in_container(VMIDS[target], f"mount --bind {saboteur.FAR_FOLDER} /usr/local/sbin")
 
