@@ -1,10 +1,10 @@
-"""`play` and `schedule`. The work is in `plans`, which loads only when it is used."""
+"""`play` and `schedule`. The work is in `plans` and `attendance`, which load only when they are used."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict, cast
 
 from orchestrator.client.runs import Output
 from orchestrator.client.sweep_reports import Playbook
@@ -15,7 +15,8 @@ from orchestrator.protocol.references import Match
 from orchestrator.transport import code
 
 if TYPE_CHECKING:
-    from orchestrator.client.plans import PlanRun
+    from orchestrator.client import Client
+    from orchestrator.client.attendance import AttendedRun
 
 PlaybookSource = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -39,10 +40,11 @@ class ScheduleReport(TypedDict):
 class Playbooks(Sweeps):
     def _plan(
         self, playbook: PlaybookSource, overrides: Mapping[str, object] | None, target: str | None
-    ) -> PlanRun:
-        from orchestrator.client.plans import PlanRun
+    ) -> AttendedRun:
+        from orchestrator.client.attendance import AttendedRun
 
-        return PlanRun(self, playbook, {key: str(value) for key, value in (overrides or {}).items()}, target)  # type: ignore[arg-type]
+        settings = {key: str(value) for key, value in (overrides or {}).items()}
+        return AttendedRun(cast("Client", self), playbook, settings, target)  # a step may be any verb
 
     def play(
         self,

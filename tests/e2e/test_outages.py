@@ -164,3 +164,11 @@ def test_a_damaged_or_newer_record_is_left_alone_and_keeps_its_gpu(orch, lab):
     lab.in_container(200, "pkill -x sleep")
     orch("wait", waiting)
     assert '"schema": 2' in lab.on_node(f"cat {NODE_STATE}/runs/active/{run}.json").stdout
+
+
+def test_a_run_in_a_destroyed_container_can_be_let_go(orch, lab):
+    run = orch.submit("sleep 100")
+    lab.stop_container(200)
+    lab.on_node("rm /etc/pve/lxc/200.conf")
+    assert orch.json("show", run)["stale"]
+    assert orch.json("stop", run)["state"] == "lost"

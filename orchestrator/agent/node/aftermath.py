@@ -6,6 +6,7 @@ from typing import Optional
 
 from orchestrator.agent.node import adaptive, notifications, sweeps
 from orchestrator.agent.node.node import Node
+from orchestrator.agent.node.proxmox import NotHere
 from orchestrator.protocol.errors import OrchestratorError, Unreachable
 from orchestrator.protocol.files import write_atomically, write_json
 from orchestrator.protocol.records import Record, Verdict, place_of, state_of
@@ -45,8 +46,9 @@ def settle(node: Node, record: Record) -> None:
     if record["status"] and record["status"]["started"]:
         try:
             _gather(node, record)
-        except Unreachable:
-            raise
+        except Unreachable as error:
+            if not isinstance(error, NotHere):
+                raise
         except OrchestratorError:
             pass  # its folder may be gone; the record is still worth closing
     with node.state.lock():

@@ -246,3 +246,10 @@ def release_if_stopped(node: Node, record: Record) -> None:
         current = node.state.runs.get(record["id"])
         if current["placement"] == placement and is_underway(current) and proxmox.is_stopped(vmid):
             _release(node, current)
+
+
+def abandon(node: Node, record: Record) -> Record:
+    """Ends a run whose container is no longer on this node."""
+    status: Status = {**(record["status"] or blank_status()), "lost": True, "orphans": False}
+    status["note"] = "Its container is no longer on the node."
+    return absorb(node, node.state.runs.get(record["id"]), Sighting(status=status, latest={}))

@@ -7,6 +7,7 @@ from typing import Any
 
 from orchestrator.agent.node import admission, history, lifecycle, notifications
 from orchestrator.agent.node.node import Node
+from orchestrator.agent.node.proxmox import NotHere
 from orchestrator.agent.watcher import wait_until
 from orchestrator.protocol import references
 from orchestrator.protocol.batches import Private, Submission, Webhook
@@ -183,6 +184,8 @@ def stop(node: Node, run: str, who: Who, any_owner: bool, grace: float) -> Run:
     try:
         # Most jobs end at once, which then takes no further round trip.
         return view(lifecycle.observe(node, lifecycle.deliver_stop(node, found, insist=True), wait=0.2))
+    except NotHere:  # destroyed or migrated, so nobody will ever look inside; the user has let the run go
+        return view(lifecycle.abandon(node, found))
     except ContainerDown:
         return view(found, stale=True)
 
