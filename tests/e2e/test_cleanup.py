@@ -150,7 +150,8 @@ def test_gc_frees_what_it_says_and_every_run_can_still_be_repeated(local):
     local("rm", removed)
     work = runs_dir(local) / kept / "work"
     until(lambda: not has_supervisor(local) and list(runs_dir(local).glob(".store/spares/*/[!.]*")))
-    (work / "ballast").write_bytes(random.Random(2).randbytes(MEGABYTE))  # as `shell --run` leaves it
+    (work / "ballast").write_bytes(random.Random(2).randbytes(MEGABYTE))
+    os.utime(work / "ballast", (1000, 1000))  # as `shell --run` leaves it
     until(lambda: (runs_dir(local) / kept / "packages.json").exists())
     before = size_of(runs_dir(local))
     planned = local.json("gc", "--dry-run")
