@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import subprocess
 
 import pexpect
 import psutil
@@ -205,3 +206,63 @@ def test_gc_spares_the_code_of_a_schedule(orch, lab):
     assert orch.json("gc", "--unused-code")["freed"]["code"] == 0
     orch("schedule", "rm", orch.json("schedule", "ls")[0]["id"])
     assert orch.json("gc")["freed"]["code"] > MEGABYTE
+
+
+LINKING = "mkdir -p out; ln -sf ../alias out/config; ln -sfn $PWD/vocab out/vocab; cat out/config"
+
+
+def project_to_link_to(person):
+    for name in ("conf/base.yaml", "conf/other.yaml", "vocab/de/words", "code.py"):
+        person.write(name, name)
+    (person.project / "alias").symlink_to("conf/base.yaml")
+
+
+def test_code_that_an_output_links_to_stays_and_is_pulled(local):
+    project_to_link_to(local)
+    run = finished(local, LINKING)
+    work = runs_dir(local) / run / "work"
+    until(lambda: not has_supervisor(local))
+    local("gc")
+    local("pull")
+    for folder in (work, local.project / "pulled" / run):
+        assert (folder / "out/config").read_text() == "conf/base.yaml"
+        assert (folder / "out/vocab/de/words").read_text() == "vocab/de/words"
+        assert not (folder / "code.py").exists() and not (folder / "conf/other.yaml").exists()
+
+
+def test_linked_code_follows_the_run_that_has_the_working_folder(local):
+    project_to_link_to(local)
+    first = finished(local, LINKING)
+    local.write("conf/base.yaml", "edited")
+    assert local("rerun", "--resume", "--latest-code").stdout == "edited"
+    local("rm", "last")
+    assert (runs_dir(local) / first / "work/out/config").read_text() == "conf/base.yaml"
+
+
+def test_a_link_to_itself_hinders_neither_pruning_nor_pulling(local):
+    local.write("code.py", "")
+    run = finished(local, "mkdir ckpt; ln -s best ckpt/best")
+    until(lambda: os.listdir(runs_dir(local) / run / "work") == ["ckpt"])
+    done = local.json("pull", run, "ckpt/best")
+    assert done["sent"] + done["skipped"] == ["ckpt/best"]
+
+
+def test_gc_leaves_the_code_under_an_open_shell(local):
+    local.write("code.py", "still here")
+    run = finished(local, "true")
+    until(lambda: not has_supervisor(local))
+    script = "echo in; read go; cat code.py"
+    with local.start("exec", "--run", run, "--", "sh", "-c", script, stdin=subprocess.PIPE) as shell:
+        assert shell.stdout.readline() == "in\n"
+        local("gc")
+        assert shell.communicate("\n")[0] == "still here"
+
+
+def test_a_shell_in_a_resumed_run_does_not_bring_its_old_code_back(local):
+    local.write("code.py", "old")
+    first = finished(local, "cat code.py")
+    local.write("code.py", "new")
+    second = local.json("rerun", "--resume", "--latest-code")["id"]
+    until(lambda: not has_supervisor(local))
+    local("exec", "--run", first, "--", "true")
+    assert local("rerun", "--resume", second).stdout == "new"

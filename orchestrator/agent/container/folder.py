@@ -20,6 +20,16 @@ _RESERVE_BYTES = 8192
 _RESERVES = ("reserve-alert", "reserve-exit", "reserve-log")
 
 
+def is_final(status: Status | None) -> bool:
+    """Whether its supervisor has written all that it ever will."""
+    return bool(status and (status["ended"] or status["lost"]))
+
+
+def is_alive(status: Status | None) -> bool:
+    """Whether it may have processes, as even a lost run can."""
+    return bool(status and (status["orphans"] or not is_final(status)))
+
+
 class RunFolder:
     def __init__(self, runs_dir: str, run_id: str) -> None:
         if not run_id.isalnum():
@@ -114,6 +124,9 @@ class RunFolder:
                 "Its supervisor is gone and left no exit record: it was killed, or the machine went down."
             )
         return status
+
+    def is_in_use(self) -> bool:
+        return is_alive(self.look())
 
     def _has_processes(self) -> bool:
         """Its GPUs go to another on a no, and a process shows no environment while it execs: so ask twice."""

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from orchestrator.agent.container import workspace
+from orchestrator.agent.container import pruning, workspace
 from orchestrator.agent.container.folder import RunFolder
 from orchestrator.agent.container.store import Store
 from orchestrator.protocol.copying import sending
@@ -38,13 +38,13 @@ class Outputs:
     def __init__(self, store: Store, folder: RunFolder) -> None:
         self.holder = workspace.holder_of(folder)
         self.root = os.path.realpath(self.holder.work)
-        self.live = workspace.is_in_use(self.holder)
+        self.live = self.holder.is_in_use()
         order = self.holder.order()
         self._subfolder = order["job"]["subfolder"]
         self._links = set(workspace.links_of(self.holder, order))
         self._code: dict[str, bool] = {
             path[len(self.root) + 1 :]: is_folder
-            for path, is_folder in workspace.untouched(store, order["job"]["snapshot"], self.root)
+            for path, is_folder in pruning.code_in(store, self.holder).items()
         }
 
     def _is_ours(self, path: str) -> bool:
@@ -85,6 +85,9 @@ class Outputs:
         for count in range(1, len(parts) + 1):
             link = "/".join(parts[:count])
             actual = os.path.realpath(f"{self.root}/{link}")
+            if os.path.islink(actual):  # a loop, as `ln -s best ckpt/best` makes
+                yield sending.describe(self.root, link)[0]
+                return
             if os.path.islink(f"{self.root}/{link}") and actual.startswith(f"{self.root}/"):
                 yield {**sending.describe(self.root, link)[0], "source": self._relative_link(link, actual)}
                 yield from self._at(os.path.join(os.path.relpath(actual, self.root), *parts[count:]))

@@ -9,7 +9,7 @@ import shutil
 import stat
 from collections.abc import Iterable
 
-from orchestrator.agent.container import workspace
+from orchestrator.agent.container import pruning, workspace
 from orchestrator.agent.container.folder import RunFolder
 from orchestrator.agent.container.store import Store
 from orchestrator.protocol.errors import OrchestratorError
@@ -96,7 +96,7 @@ class Reclaimer:
             # A run that resumed it may know its paths.
             user = workspace.holder_of(folder) if os.path.isdir(folder.work) else folder
             inside = f"{os.path.realpath(folder.path)}/"
-            if workspace.is_in_use(user):
+            if user.is_in_use():
                 found[folder.id] = f"run {user.id}"
             elif mount := next((mount for mount in mounts if mount.startswith(inside)), None):
                 found[folder.id] = f"the mount at {mount}"
@@ -131,12 +131,22 @@ class Reclaimer:
         heir = staying[-1]
         with locked(holder.work):
             if heir.id != holder.id:
-                workspace.prune(self._store, holder)
-                os.unlink(heir.work)
-                os.rename(holder.work, heir.work)
+                self._move_work(holder, heir)
             for member in staying[:-1]:
                 os.symlink(f"../{heir.id}/work", new := f"{member.work}.{os.urandom(6).hex()}")
                 os.replace(new, member.work)
+
+    def _move_work(self, holder: RunFolder, heir: RunFolder) -> None:
+        """The two may have run different code, so what the outputs link to is made again from the heir's."""
+        pruning.prune(self._store, holder)
+        has_linked_code = not all(pruning.code_in(self._store, holder, linked_too=True).values())
+        pruning.prune(self._store, holder, linked_too=True)
+        os.unlink(heir.work)
+        os.rename(holder.work, heir.work)
+        if has_linked_code:
+            with contextlib.suppress(OrchestratorError):  # its snapshot may be lost
+                workspace.restore(self._store, heir.order()["job"]["snapshot"], heir.work)
+                pruning.prune(self._store, heir)
 
     def _remove(self, folder: RunFolder) -> None:
         for snapshot in self.released_by(folder):
@@ -155,18 +165,16 @@ class Reclaimer:
     def _code_in(self, folder: RunFolder) -> int:
         with contextlib.suppress(OrchestratorError):
             if not os.path.islink(folder.work):
-                found = workspace.untouched(self._store, folder.order()["job"]["snapshot"], folder.work)
-                return sum(size_of_tree(path) for path, is_folder in found if not is_folder)
+                code = pruning.code_in(self._store, folder)
+                return sum(size_of_tree(path) for path, is_folder in code.items() if not is_folder)
         return 0
 
     def prune(self, folder: RunFolder) -> int:
         """The copy of the code that a lost run, or `shell --run`, left in a working folder."""
-        if os.path.islink(folder.work) or not os.path.isdir(folder.work) or workspace.is_in_use(folder):
-            return 0
-        with locked(folder.work), contextlib.suppress(OrchestratorError):
-            size = self._code_in(folder) + size_of_tree(folder.bundle)
-            if size and not self._dry_run and not os.path.islink(folder.work):
-                workspace.prune(self._store, folder)
+        with pruning.if_idle(folder) as idle, contextlib.suppress(OrchestratorError):
+            size = self._code_in(folder) + size_of_tree(folder.bundle) if idle else 0
+            if size and not self._dry_run:
+                pruning.prune(self._store, folder)
             return size
         return 0
 

@@ -1,4 +1,4 @@
-"""Working folders: made from a snapshot before a run, and reduced to the job's outputs after it."""
+"""Working folders: made from a snapshot, or taken over from an earlier run."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ import fcntl
 import os
 import shutil
 import stat
-from collections.abc import Iterator
 
+from orchestrator.agent.container import pruning
 from orchestrator.agent.container.folder import RunFolder
 from orchestrator.agent.container.store import Store
 from orchestrator.protocol import trees
@@ -86,13 +86,9 @@ def holder_of(folder: RunFolder) -> RunFolder:
     return RunFolder(folder.runs_dir, os.path.basename(os.path.dirname(os.path.realpath(folder.work))))
 
 
-def is_in_use(folder: RunFolder) -> bool:
-    status = folder.look()
-    return bool(status and (status["orphans"] or (status["ended"] is None and not status["lost"])))
-
-
 def idle_holder_of(folder: RunFolder) -> RunFolder:
-    if is_in_use(holder := holder_of(folder)):
+    holder = holder_of(folder)
+    if holder.is_in_use():
         raise OrchestratorError(
             f"Run {holder.id} is still using the working folder.", f"First: orchestrator stop {holder.id}"
         )
@@ -105,7 +101,7 @@ def take_over(store: Store, folder: RunFolder, earlier: RunFolder) -> None:
     with locked(holder.work):
         if os.path.islink(holder.work):
             raise OrchestratorError(f"Another run has just resumed run {holder.id}.")
-        prune(store, holder)
+        pruning.prune(store, holder, linked_too=True)  # or it would stand in for this run's code
         os.rename(holder.work, folder.work)
         os.symlink(f"../{folder.id}/work", holder.work)
 
@@ -134,12 +130,9 @@ def links_of(folder: RunFolder, order: Order) -> dict[str, str]:
 def add_links(folder: RunFolder, order: Order) -> None:
     for wanted in order["job"]["inputs"]:
         source = RunFolder(folder.runs_dir, order["placement"]["inputs"][wanted["name"]])
-        # Now, or its copy of the code would vanish from under this run. A shell in there holds the first
-        # lock.
-        holder, unless_in_use = holder_of(source), fcntl.LOCK_EX | fcntl.LOCK_NB
-        with contextlib.suppress(OSError), locked(holder.order_file, unless_in_use), locked(holder.work):
-            if not is_in_use(holder):
-                prune(Store(folder.runs_dir), holder)
+        holder = holder_of(source)
+        with contextlib.suppress(OSError):  # now, or its copy of the code would vanish from under this run
+            pruning.prune_if_idle(Store(folder.runs_dir), holder)
         if not os.path.exists(os.path.join(source.job_folder(), wanted["path"])):
             raise OrchestratorError(
                 f"Run {source.id} left no {wanted['path']} for the input {wanted['name']}."
@@ -157,44 +150,3 @@ def add_links(folder: RunFolder, order: Order) -> None:
             )
         os.makedirs(os.path.dirname(path), exist_ok=True)
         os.symlink(target, path)
-
-
-def _is_untouched(path: str, entry: trees.Entry) -> bool:
-    """This decides what is deleted, so both the time that we gave it and its content must be as they were."""
-    found = os.lstat(path)
-    if entry.kind == trees.LINK:
-        return stat.S_ISLNK(found.st_mode) and os.readlink(path) == entry.content
-    return (
-        stat.S_ISREG(found.st_mode)
-        and found.st_size == entry.size
-        and found.st_mtime_ns % 10**9 == 0
-        and bool(found.st_mode & stat.S_IXUSR) == (entry.kind == trees.PROGRAM)
-        and list(map(trees.digest, trees.chunks_of(path))) == entry.objects()
-    )
-
-
-def untouched(store: Store, snapshot: str, root: str) -> Iterator[tuple[str, bool]]:
-    """The snapshot's files that are still as they came, and its folders, each after its contents."""
-    try:
-        entries = trees.read_folder(store.load, snapshot)
-    except SnapshotIncomplete:  # then nothing here could be made again, so it all counts as output
-        return
-    for name, entry in entries.items():
-        path = os.path.join(root, name)
-        with contextlib.suppress(OSError):
-            if entry.kind != trees.FOLDER:
-                if _is_untouched(path, entry):
-                    yield path, False
-            elif stat.S_ISDIR(os.lstat(path).st_mode):
-                yield from untouched(store, entry.content, path)
-                yield path, True
-
-
-def prune(store: Store, folder: RunFolder) -> None:
-    """Deletes the copy of the snapshot, which can be made again. The caller holds the folder's lock."""
-    order = folder.order()
-    for path, is_folder in untouched(store, order["job"]["snapshot"], folder.work):
-        with contextlib.suppress(OSError):  # a folder with outputs in it stays
-            (os.rmdir if is_folder else os.unlink)(path)
-    os.makedirs(folder.job_folder(), exist_ok=True)
-    shutil.rmtree(folder.bundle, ignore_errors=True)

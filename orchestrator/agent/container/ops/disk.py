@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING
 
-from orchestrator.agent.container import workspace
 from orchestrator.agent.container.reclaim import Reclaimer, snapshots_of
 from orchestrator.agent.container.store import SETTLING_SECONDS
 from orchestrator.protocol.errors import OrchestratorError
@@ -57,7 +56,7 @@ def tidy(
             kept, lambda name: name in released or store.last_wanted(name) <= before, dry_run
         )
         freed["leftovers"] += loose
-    user = next(filter(workspace.is_in_use, staying), None) if caches else None
+    user = next((folder for folder in staying if folder.is_in_use()), None) if caches else None
     if caches and not user:
         freed["caches"] = reclaimer.discard(store.caches)
     return Tidied(freed=freed, caches_used_by=user.id if user else None)

@@ -58,10 +58,11 @@ def _enter_run(agent: ContainerAgent, place: Place, folder: RunFolder, holds: co
     """A run's working folder, with the code that was tidied away put back, and kept there by `holds`."""
     status = folder.look()
     if status and status["started"] and os.path.isdir(folder.work):
-        holds.enter_context(locked(folder.order_file, fcntl.LOCK_SH))
-        if status["ended"]:
-            with locked(folder.work):
-                workspace.restore(agent.store(place), folder.order()["job"]["snapshot"], folder.work)
+        holder = workspace.holder_of(folder)  # the code of a run that was resumed would displace its own
+        holds.enter_context(locked(holder.order_file, fcntl.LOCK_SH))
+        if (latest := holder.look()) and latest["ended"]:
+            with locked(holder.work):
+                workspace.restore(agent.store(place), holder.order()["job"]["snapshot"], holder.work)
         if os.path.isdir(folder.job_folder()):
             return os.path.normpath(folder.job_folder())
     raise OrchestratorError(f"Run {folder.id} has no working folder.", "It never started, or was deleted.")

@@ -13,7 +13,7 @@ import subprocess
 import time
 from collections.abc import Iterable
 
-from orchestrator.agent.container import environment, resources, stacks, workspace
+from orchestrator.agent.container import environment, pruning, resources, stacks, workspace
 from orchestrator.agent.container.folder import RunFolder
 from orchestrator.agent.container.store import Store
 from orchestrator.agent.container.supervisor import invocation
@@ -21,7 +21,7 @@ from orchestrator.agent.container.supervisor.lookout import Lookout, Notice
 from orchestrator.agent.container.supervisor.output import Output
 from orchestrator.agent.container.supervisor.tree import Tree
 from orchestrator.protocol.errors import explained
-from orchestrator.protocol.files import acquire, locked, make_durable, remove, size_of, write_atomically
+from orchestrator.protocol.files import acquire, make_durable, remove, size_of, write_atomically
 from orchestrator.protocol.records import GRACE_SECONDS, Alert, Order, blank_status
 from orchestrator.protocol.units import format_duration
 
@@ -114,11 +114,7 @@ class Supervisor:
         for path in (self._folder.status_file, self._folder.log, self._folder.path):
             make_durable(path)
         time.sleep(0.2)  # whoever waits for the result goes first
-        at_once = fcntl.LOCK_EX | fcntl.LOCK_NB
-        # A shell in the working folder holds the first.
-        with locked(self._folder.order_file, at_once), locked(self._folder.work, at_once):
-            if not os.path.islink(self._folder.work):
-                workspace.prune(self._store, self._folder)
+        pruning.prune_if_idle(self._store, self._folder)
 
     def _prepare(self) -> None:
         job, folder = self._order["job"], self._folder
