@@ -6,9 +6,9 @@ import re
 from typing import BinaryIO
 
 from orchestrator.diagnosis.aftermath import Aftermath
-from orchestrator.diagnosis.catalogue import HOST_OOM, KINDS, NONE, UNKNOWN, Kind
+from orchestrator.diagnosis.catalogue import BAD_SETTING, HOST_OOM, KINDS, NONE, UNKNOWN, Kind
 from orchestrator.diagnosis.classify import Cause, classify, with_clues
-from orchestrator.diagnosis.deaths import find_deaths, find_last_words
+from orchestrator.diagnosis.deaths import find_deaths, find_last_words, trainers_complaint
 from orchestrator.diagnosis.dumps import read_dumps
 from orchestrator.diagnosis.errors import Incident, Origin
 from orchestrator.diagnosis.excerpts import read_excerpts
@@ -21,6 +21,7 @@ from orchestrator.diagnosis.stacks import find_deadlock
 from orchestrator.diagnosis.tracebacks import find_tracebacks
 
 _SIGNAL_BASE = 128
+_BAD_USAGE = 2
 _MAX_CAUSES = 200
 _LAST_LINES = 3
 _MAX_TELLINGS = 4
@@ -83,18 +84,20 @@ def _by_last_words(
     """For a log that shows at most that the job failed."""
     failed = bool(root or exit_code)
     end = root.incident.start if root else len(lines)
+    # torchrun exits 1, and reports the status of its rank.
+    refused = f"(exitcode: {_BAD_USAGE})" in root.error.text if root else exit_code == _BAD_USAGE
+    if refused and (line := trainers_complaint(lines[:end])):
+        return finding_of(BAD_SETTING, message=line.text, identity=line.text, evidence=[line])
     words = find_last_words(lines[:end], failed) if failed or exit_code is None else None
     if words and (not root or words.kind not in (UNKNOWN.id, root.kind.id)):
         return _report(with_clues(classify(words), lines), causes, lines)
     if root:
         return _report(root, causes, lines)
+    if not exit_code:
+        return finding_of(NONE)
     # Its last words are all that tells one such failure from another.
     last = next((f", after: {line.text.strip()}" for line in reversed(lines) if line.text.strip()), "")
-    return (
-        _bare_status(UNKNOWN, f"Exit status {exit_code}{last}", lines, causes)
-        if exit_code
-        else finding_of(NONE)
-    )
+    return _bare_status(UNKNOWN, f"Exit status {exit_code}{last}", lines, causes)
 
 
 def _bare_status(kind: Kind, message: str, lines: list[Line], causes: list[Cause]) -> Finding:

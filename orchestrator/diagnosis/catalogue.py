@@ -94,6 +94,13 @@ USER_ERROR = Kind(
     "`orchestrator src locate MESSAGE --package NAME` shows the condition behind it.",
 )
 
+#: The same id, in words that fit a failure with no traceback.
+BAD_SETTING = Kind(
+    USER_ERROR.id,
+    "The trainer refused its settings, or a file that they name.",
+    "Correct what its message names, and run it again.",
+)
+
 DEADLOCK = Kind(
     "deadlock",
     "The job hangs: its threads wait for each other, and none can go on.",

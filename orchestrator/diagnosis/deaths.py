@@ -78,7 +78,9 @@ def find_last_words(lines: list[Line], known_to_have_failed: bool) -> Incident |
     for index, line in reversed(ending):
         says_so = line.level in ("E", "C", "F") or bool(_GIVES_UP.search(line.text))
         gave_up = gave_up or says_so
-        if kind := _kind_of_last_words(line, says_so) if gave_up or _BAD_COMMAND.search(line.text) else None:
+        if _BAD_COMMAND.search(line.text):
+            return _death(index, line, USER_ERROR)
+        if gave_up and (kind := _kind_of_last_words(line, says_so)):
             return _death(index, line, kind)
         if says_so and (known_to_have_failed or line.level in ("C", "F")):
             unexplained = _death(index, line, UNKNOWN)
@@ -87,9 +89,13 @@ def find_last_words(lines: list[Line], known_to_have_failed: bool) -> Incident |
     return unexplained
 
 
+def trainers_complaint(lines: list[Line]) -> Line | None:
+    """The one line with which the bundled trainer ends, in place of a traceback."""
+    ending = reversed(lines[-_LAST_WORDS_WITHIN:])
+    return next((line for line in ending if line.text.startswith("trainer: ")), None)
+
+
 def _kind_of_last_words(line: Line, says_it_gives_up: bool) -> Kind | None:
-    if _BAD_COMMAND.search(line.text):
-        return USER_ERROR
     if _CARRIES_ON.search(line.text) and not says_it_gives_up:
         return None
     kind = kind_of_message(line.text)

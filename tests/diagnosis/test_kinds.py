@@ -214,6 +214,14 @@ def test_exit_code_speaks_when_the_log_does_not(exit_code, kind):
     assert explain("", exit_code).kind == kind
 
 
+def test_the_trainers_last_line_is_a_users_error_only_with_the_status_of_bad_usage():
+    refusal = "trainer: clip must be a number, not 'nan'."
+    for finding in (explain(f"{refusal}\n", 2), explain(f"{refusal}\n{torchrun_report(2)}", 1)):
+        assert (finding.kind, finding.message) == ("user-error", refusal)
+    assert explain("trainer: the endpoint gave no answer.\n", 1).kind == "unknown"
+    assert explain("trainer: stopped and saved at step 7. Run it again to continue.\n").kind == "none"
+
+
 def test_exit_code_does_not_override_a_cause_in_the_log():
     assert explain(traceback(OOM), 139).kind == "cuda-oom"
 

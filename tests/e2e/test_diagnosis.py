@@ -180,3 +180,10 @@ def test_a_file_that_was_left_at_home_is_named(local):
 def test_unknown_failures_are_not_called_the_same_without_evidence(local):
     for script in ("echo one thing; exit 3", "echo another; exit 3", "exit 3", "exit 3"):
         assert "Same failure" not in local.sh(script, status=3).stderr
+
+
+def test_a_mistyped_setting_of_the_trainer_is_the_users_error(local):
+    complaint = local("train", "lrr=1", status=2).stdout.strip()
+    found = local.json("why")
+    assert (found["kind"], found["message"]) == ("user-error", complaint)
+    assert "lrr" in complaint and [item["text"] for item in found["evidence"]] == [complaint]
