@@ -16,7 +16,7 @@ from orchestrator.protocol.errors import OrchestratorError
 from orchestrator.tui import themes
 from orchestrator.tui.background import in_thread, start_work
 from orchestrator.tui.board import Board
-from orchestrator.tui.screens.dialogs import Confirmation, Help, explained_bindings
+from orchestrator.tui.screens.dialogs import Confirmation, Help, Palette, explained_bindings
 from orchestrator.tui.screens.fleet import FleetScreen
 from orchestrator.tui.screens.runs import RunsScreen
 from orchestrator.tui.screens.sweeps import SweepsScreen
@@ -92,6 +92,10 @@ class Dashboard(App[None]):
     def action_help(self) -> None:
         if not isinstance(self.screen, ModalScreen):
             self.push_screen(Help(explained_bindings(self.screen)))
+
+    def action_command_palette(self) -> None:
+        if not isinstance(self.screen, Palette):
+            self.push_screen(Palette())
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         for node, binding, _, _ in explained_bindings(screen):

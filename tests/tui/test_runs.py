@@ -1,6 +1,10 @@
 """The table of runs, and the actions on one."""
 
+import asyncio
 import re
+
+from textual.command import CommandList
+from textual.events import Key
 
 from tests.tui.jobs import TRAIN, finish, shell
 
@@ -157,3 +161,21 @@ def test_remote_words_are_never_markup_or_control_sequences(local, sit):
         ui.press(key)
         ui.see(landmark, re.escape("[/x][@click=app.quit]"))
         assert not re.search("[\x07\x1b]", ui.text)
+
+
+def test_paging_in_the_palette_before_its_list_is_laid_out(local, sit):
+    ui = sit(local)
+    ui.see("No runs yet")
+
+    async def hold_page_up_while_it_opens():
+        ui.app.post_message(Key("ctrl+p", None))
+        while ui.app.is_running and not any(found.size for found in ui.app.screen.query(CommandList)):
+            ui.app.post_message(Key("pageup", None))
+            await asyncio.sleep(0)
+
+    ui.do(asyncio.wait_for(hold_page_up_while_it_opens(), 15))
+    ui.see("Clear the filter")
+    ui.press("pagedown", "pagedown")
+    ui.lose("Clear the filter")
+    ui.press("pageup", "pageup")
+    ui.see("Clear the filter")

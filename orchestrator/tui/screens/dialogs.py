@@ -1,4 +1,4 @@
-"""What appears over a screen: the keys, a confirmation, a question from SSH."""
+"""What appears over a screen: the keys, the commands, a confirmation, a question from SSH."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from textual.app import ComposeResult
 from textual.binding import ActiveBinding, Binding, BindingType
+from textual.command import CommandList, CommandPalette
 from textual.containers import Vertical, VerticalScroll
 from textual.screen import ModalScreen, Screen
 from textual.widgets import Input, Static
@@ -39,6 +40,20 @@ class Help(ModalScreen[None]):
 
     def on_click(self) -> None:
         self.dismiss()
+
+
+class Palette(CommandPalette):
+    """Textual's own raises KeyError if a page key comes between its list's filling and its layout."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("pageup", "page('page_up')", show=False),
+        Binding("pagedown", "page('page_down')", show=False),
+    ]
+
+    async def action_page(self, action: str) -> None:
+        commands = self.query_one(CommandList)
+        if commands.scrollable_content_region:
+            await commands.run_action(action)
 
 
 class Confirmation(ModalScreen[bool]):
