@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypedDict
 
 from orchestrator.client.base import Base
 from orchestrator.protocol.curves import COUNT, MAX_CURVES, Cursor, CurvesPart, Point, Trend, thinned
+from orchestrator.protocol.errors import ContainerDown, Unreachable
 from orchestrator.protocol.shapes import Malformed, conform
 from orchestrator.protocol.views import Run
 
@@ -76,6 +77,14 @@ class Glimpses(Base):
         """A few samples of the run's main metric, and how far it has come. The cost is bounded."""
         found = conform(self._glimpse(run, "curves.trend"), Trend)
         return {**found, "values": [value for value in found["values"][-_POINTS:] if abs(value) < 1e150]}
+
+    def kept_ending(self, run: Run, outage: Unreachable) -> bytes | None:
+        """The end of a finished run's log: the node's copy, or this machine's if the node is down too."""
+        node, reference = self._locate(run)
+        if not isinstance(outage, ContainerDown):
+            return self._cache(node).ending(run["id"])
+        found, data = self._ask_node(node, "listing.ending", run=reference, who=self._who)
+        return data if found else None
 
     def search_log(self, run: Run, text: str, offset: int, *, backwards: bool = False) -> LogSearch:
         """Looks for `text`, in either case, from a byte offset on or back. A call is brief."""

@@ -1,13 +1,13 @@
-"""`src grep`, `src show` and `src locate`: the sources installed on the target, searched without
-importing them.
-"""
+"""`src grep`, `src show` and `src locate`: the target's installed sources, searched but never imported."""
 
 from __future__ import annotations
 
 from typing import Any, TypedDict
 
-from orchestrator.client.base import Base
+from orchestrator.client.base import Base, RunLike
+from orchestrator.config.inventory import Target
 from orchestrator.protocol.errors import UsageError
+from orchestrator.protocol.records import place_of
 from orchestrator.protocol.shapes import conform
 
 
@@ -79,8 +79,14 @@ class _Located(TypedDict):
 
 
 class Sources(Base):
-    def _search(self, op: str, target: str | None, venv: str | None, **query: Any) -> Any:
-        chosen = self._target(target)
+    def _search(
+        self, op: str, target: str | None, venv: str | None, run: RunLike | None = None, **query: Any
+    ) -> Any:
+        if run is None:
+            chosen = self._target(target)
+        else:
+            node, reference = self._locate(run, target)
+            chosen = Target(node=node, place=place_of(self._record(node, reference)), groups=[])
         if venv:
             chosen = {**chosen, "place": {**chosen["place"], "venv": venv, "conda": None}}
         return self._ask_target(
@@ -97,8 +103,9 @@ class Sources(Base):
         limit: int = 1000,
         target: str | None = None,
         venv: str | None = None,
+        run: RunLike | None = None,
     ) -> list[SourceMatch]:
-        """The package's lines that match a Python regular expression."""
+        """The package's lines that match a regular expression. With `run`, in that run's environment."""
         query = {
             "pattern": pattern,
             "package": package,
@@ -106,7 +113,7 @@ class Sources(Base):
             "context": context,
             "limit": limit,
         }
-        found = conform(self._search("grep", target, venv, **query), _Grepped)
+        found = conform(self._search("grep", target, venv, run, **query), _Grepped)
         if found["truncated"]:
             self.reporter.notice(
                 f"Only the first {len(found['matches']):,} matches are shown; --limit raises that."
@@ -121,13 +128,14 @@ class Sources(Base):
         context: int = 20,
         target: str | None = None,
         venv: str | None = None,
+        run: RunLike | None = None,
     ) -> SourceExcerpt:
         """The lines around `FILE:LINE`. FILE is a path from a traceback, or any unique end of one."""
         file, _, line = location.strip().rstrip(":").rpartition(":")
         if not (file and line.isascii() and line.isdigit()):
             raise UsageError(f"{location!r} is not FILE:LINE.", "For example: _dynamo/eval_frame.py:990")
         query = {"file": file, "line": int(line[:12]), "package": package, "context": context}
-        return conform(self._search("show", target, venv, **query), SourceExcerpt)
+        return conform(self._search("show", target, venv, run, **query), SourceExcerpt)
 
     def src_locate(
         self,

@@ -64,6 +64,24 @@ def test_a_stopped_container_is_not_asked_through_pct_again_and_again(lab, new_r
     assert lab.pct_calls() - calls < visits  # the node and its scheduler do look now and then
 
 
+def test_the_kept_ending_stands_in_for_the_log_until_its_container_is_back(lab, new_researcher, sit):
+    ui = sit(new_researcher(lab_inventory(lab)))
+    run = finish(ui, "job", "seq", "100000")
+    ui.until(lambda: lab.on_node(f"find /root -name {run['id']}.log").stdout)
+    lab.stop_container(200)
+    ui.see("job")
+    ui.press("enter")
+    ui.see("^ 100000\n only the end, as it was kept .*Container 200 is stopped")
+    ui.press("pageup")
+    ui.see("^ 99981\n only the end")
+    ui.press("end")
+    lab.start_container(200)
+    ui.client.exec(["true"])  # or the node takes a while to look again
+    ui.see("^ 100000\n end ")
+    ui.press("home")
+    ui.see("Details\n 1\n 2\n")
+
+
 def test_a_new_host_key_and_a_password_are_asked_for(lab, new_researcher, sit, tmp_path):
     lab.reconfigure_sshd(PubkeyAuthentication="no")
     lab.known_hosts.write_text("")

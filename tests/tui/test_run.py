@@ -1,6 +1,7 @@
 """One run's tabs."""
 
 import gc
+import venv
 
 from textual.strip import Strip
 
@@ -126,6 +127,21 @@ def test_one_key_leads_from_a_red_row_to_the_raise_in_the_containers_torch(orch,
     ui.press("slash")
     ui.type(r"^def symbolic_trace\(")
     ui.see(r"torch/fx/_symbolic_trace.py:\d+", r"▶ \d+ +def symbolic_trace")
+
+
+def test_sources_come_from_the_runs_own_venv(local, sit, tmp_path):
+    venv.create(tmp_path / "own", symlinks=True)
+    (packages,) = tmp_path.glob("own/lib/*/site-packages")
+    (packages / "torch").mkdir()
+    (packages / "torch/__init__.py").write_text("NEARBY = 1\nraise ValueError('a rare complaint')\n")
+    ui = sit(local)
+    ui.client.wait(ui.client.run(["python", "-c", "import torch"], name="job", venv=str(tmp_path / "own")))
+    ui.see("job +✗")
+    ui.press("d")
+    ui.see("1 +NEARBY = 1")
+    ui.press("5")
+    ui.type("rare complaint")
+    ui.see("1 line in torch", "1 +NEARBY = 1")
 
 
 def test_closed_screens_leave_nothing_painted_behind(local, sit):

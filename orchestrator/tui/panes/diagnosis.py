@@ -105,7 +105,7 @@ class DiagnosisPane(Pane):
     def compose(self) -> ComposeResult:
         self._account = Static(words(("Reading the log…", "dim")))
         self._leads = Table(_COLUMNS, id, id="leads")
-        self._source = SourceView(self.client, self.run["target"])
+        self._source = SourceView(self.client, self.run)
         self._diagnosed: object = None
         finding = Vertical(VerticalScroll(self._account, classes="prose"), self._leads, id="finding")
         yield Container(finding, self._source, classes="split")

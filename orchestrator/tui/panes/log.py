@@ -40,7 +40,7 @@ class LogPane(Pane):
         self._log, self._status = LogView(self.client), Bar(classes="status")
         self._prompt = Prompt("Text to find, in either case", self._log)
         self._activity = ""
-        self._opened = False
+        self._opened = self._was_following = False
         yield from (self._log, self._status, self._prompt)
 
     def start(self) -> Widget:
@@ -62,7 +62,9 @@ class LogPane(Pane):
     def _show_status(self) -> None:
         log = self._log
         mode: Piece = (" end ", "dim") if log.final else (" following ", "cyan")
-        if not log.following:
+        if log.only_ending:
+            mode = (" only the end, as it was kept ", "yellow")
+        elif not log.following:
             mode = (f" paused at {log.span[1] / max(1, log.total):.0%} ", "yellow")
         news: list[Piece] = [trouble(log.problem)] if log.problem else trouble_of(self.run)
         if self._activity:
@@ -111,7 +113,12 @@ class LogPane(Pane):
 
     async def _find(self, text: str, backwards: bool) -> None:
         log = self._log
-        offset: int | None = log.span[backwards] if log.marked is None else log.marked + (not backwards)
+        offset: int | None
+        if log.marked is None:
+            top, bottom = log.span
+            offset = bottom if backwards else top
+        else:
+            offset = log.marked if backwards else log.marked + 1
         try:
             while offset is not None:
                 self._report(f"Searching, at {offset / max(1, log.total):.0%}…")

@@ -1,4 +1,4 @@
-"""A search box over the sources installed on the run's target."""
+"""A search box over the sources installed in the run's environment."""
 
 from __future__ import annotations
 
@@ -45,10 +45,10 @@ class SearchPane(Pane):
 
     def compose(self) -> ComposeResult:
         self._matches = Table(_COLUMNS, id, id="matches")
-        self._source, self._status = SourceView(self.client, self.run["target"]), Bar(classes="status")
+        self._source, self._status = SourceView(self.client, self.run), Bar(classes="status")
         self._prompt = Prompt("A regular expression; `-p transformers RE` for another package", self._matches)
         self._package = "torch"
-        self._status.show(line(f" Search the torch that is installed on {self.run['target']}."))
+        self._status.show(line(f" Search the torch of this run's environment on {self.run['target']}."))
         yield from (Container(self._matches, self._source, classes="split"), self._status, self._prompt)
 
     def start(self) -> Widget:
@@ -66,9 +66,7 @@ class SearchPane(Pane):
     async def _search(self, package: str, pattern: str) -> None:
         self._status.show(line(f" Searching {package}…"))
         try:
-            matches = await in_thread(
-                self.client.src_grep, pattern, package=package, target=self.run["target"]
-            )
+            matches = await in_thread(self.client.src_grep, pattern, package=package, run=self.run)
         except OrchestratorError as error:
             self._status.show(line(" ", trouble(error)))
             return

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import functools
 from collections.abc import Awaitable, Callable
 
@@ -15,7 +16,7 @@ from textual.widget import Widget
 from orchestrator.client import Client
 from orchestrator.client.logs import LogChunk
 from orchestrator.client.phrases import printable
-from orchestrator.protocol.errors import OrchestratorError
+from orchestrator.protocol.errors import OrchestratorError, Unreachable
 from orchestrator.protocol.views import Run
 from orchestrator.tui.background import RETRY_SECONDS, WAIT_SECONDS, in_thread, start_work
 from orchestrator.tui.log_window import Line, LogWindow, drawn
@@ -37,10 +38,11 @@ class LogView(Widget, can_focus=True):
     class Changed(Message):
         """What a status line would say is different now."""
 
-    def __init__(self, client: Client, *, id: str | None = None) -> None:
-        super().__init__(id=id)
+    def __init__(self, client: Client) -> None:
+        super().__init__()
         self.total = 0
         self.final = False
+        self.only_ending = False  # a kept copy stands in for the log, and its offsets are its own
         self.problem: OrchestratorError | None = None
         self.sought = ""
         self.marked: int | None = None  # an offset in the line that was jumped to
@@ -64,7 +66,8 @@ class LogView(Widget, can_focus=True):
         return top[0], self._window.lines[after].offset if after < len(self._lines) else self._window.end
 
     def open(self, run: Run | None) -> None:
-        self._run, self._window, self.total, self.final, self.problem = run, LogWindow(), 0, False, None
+        self._run, self._window, self.problem = run, LogWindow(), None
+        self.total, self.final, self.only_ending = 0, False, False
         self.follow()
 
     def follow(self) -> None:
@@ -121,20 +124,30 @@ class LogView(Widget, can_focus=True):
                 return await task()
             except OrchestratorError as error:
                 self.problem = error
+                if isinstance(error, Unreachable) and not self._window.end:
+                    await self._show_ending(error)
                 self.redraw()
                 await asyncio.sleep(RETRY_SECONDS)
+
+    async def _show_ending(self, outage: Unreachable) -> None:
+        assert self._run
+        with contextlib.suppress(OrchestratorError):  # the outage is on screen already
+            if ending := await in_thread(self._client.kept_ending, self._run, outage):
+                self._window, self.total, self.only_ending = LogWindow.of(0, ending), len(ending), True
 
     async def _read(self, offset: int, size: int = _PAGE_BYTES, wait: float = _NO_WAIT) -> LogChunk:
         assert self._run
         wait = _NO_WAIT if self.problem else wait
         chunk = await in_thread(self._client.read_log, self._run, offset, size, wait=wait)
         self._run, self.total, self.final, self.problem = chunk.run, chunk.total, chunk.final, None
+        if self.only_ending:
+            self._window, self.only_ending = LogWindow(), False
         return chunk
 
     async def _keep_up(self) -> None:
         wait = _NO_WAIT
         while True:
-            chunk = await self._read(self._window.end, wait=wait)
+            chunk = await self._read(0 if self.only_ending else self._window.end, wait=wait)
             if flooded := chunk.total - chunk.end > 2 * _PAGE_BYTES:  # faster than anyone reads
                 chunk = await self._read(chunk.total - _PAGE_BYTES)
                 self._window = LogWindow.of(chunk.start, chunk.data)
@@ -161,7 +174,7 @@ class LogView(Widget, can_focus=True):
         self.redraw()
 
     async def _go_to(self, offset: int) -> None:
-        if not self._window.start <= offset < self._window.end:
+        if (self.only_ending and offset) or not self._window.start <= offset < self._window.end:
             chunk = await self._read(max(0, offset - _PAGE_BYTES // 2))
             self._window = LogWindow.of(chunk.start, chunk.data)
         line = self._window.lines[self._window.index_at(offset)]

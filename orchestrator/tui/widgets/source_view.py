@@ -1,4 +1,4 @@
-"""Source installed on a target, coloured, with the lines that matter marked."""
+"""Source installed in a run's environment, coloured, with the lines that matter marked."""
 
 from __future__ import annotations
 
@@ -12,11 +12,13 @@ from orchestrator.client import Client
 from orchestrator.client.phrases import printable
 from orchestrator.client.sources import SourceExcerpt
 from orchestrator.protocol.errors import OrchestratorError
+from orchestrator.protocol.views import Run
 from orchestrator.tui.background import in_thread, start_work
 from orchestrator.tui.text import trouble
 from orchestrator.tui.widgets.lines_view import Entry, LinesView
 
 _CONTEXT_LINES = 80
+_KEPT_LINES = 20  # above the spot, at least
 _MAX_COLUMNS = 400
 _INDENT = re.compile(r"^ +")
 _DEFINITION = re.compile(r"\s*(?:def|class) \w+[(:]")
@@ -38,15 +40,14 @@ def _coloured(excerpt: SourceExcerpt, marks: Mapping[int, tuple[str, str]]) -> t
 
     lines = [printable(text[:_MAX_COLUMNS].replace("\n", " ")).expandtabs() for text in excerpt["lines"]]
     lines = [_INDENT.sub(lambda spaces: spaces[0][::2], text) for text in lines]  # torch nests deeply
-    before = lines[: max(0, excerpt["line"] - excerpt["first_line"] - 20)]
-    # From a definition, since an excerpt that begins inside a docstring would be coloured inside out.
-    skip = next((index for index, text in enumerate(before) if _DEFINITION.match(text)), 0)
-    skip = skip if excerpt["first_line"] > 1 else 0
+    skip = 0
+    if excerpt["first_line"] > 1:
+        # From a definition, since an excerpt that begins inside a docstring would be coloured inside out.
+        before = lines[: max(0, excerpt["line"] - excerpt["first_line"] - _KEPT_LINES)]
+        skip = next((index for index, text in enumerate(before) if _DEFINITION.match(text)), 0)
     code = Syntax("", "python", theme="ansi_dark").highlight("\n".join(lines[skip:]))
-    entries = []
-    for number, text in enumerate(
-        code.split("\n", allow_blank=True)[: len(lines) - skip], excerpt["first_line"] + skip
-    ):
+    texts, entries = code.split("\n", allow_blank=True)[: len(lines) - skip], []
+    for number, text in enumerate(texts, excerpt["first_line"] + skip):
         label, colour = marks.get(number, ("", ""))
         if colour:
             text = Text.assemble((text.plain, f"bold {colour}"))
@@ -55,9 +56,9 @@ def _coloured(excerpt: SourceExcerpt, marks: Mapping[int, tuple[str, str]]) -> t
 
 
 class SourceView(LinesView):
-    def __init__(self, client: Client, target: str) -> None:
+    def __init__(self, client: Client, run: Run) -> None:
         super().__init__(margin=10)
-        self._client, self._target = client, target
+        self._client, self._run = client, run
 
     def visit(self, spot: Spot, *, fetch: bool = True) -> None:
         start_work(self, self._visit, spot, fetch)
@@ -71,7 +72,7 @@ class SourceView(LinesView):
                     f"{spot.path}:{spot.line}",
                     package=spot.package,
                     context=_CONTEXT_LINES,
-                    target=self._target,
+                    run=self._run,
                 )
         except OrchestratorError as error:
             if not excerpt:
