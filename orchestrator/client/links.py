@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from orchestrator.client.reporter import Reporter
+from orchestrator.config.inventory import Target
 from orchestrator.protocol.endpoints import Endpoint
 from orchestrator.protocol.errors import ConnectionLost, ContainerDown, Unreachable, UsageError
 from orchestrator.protocol.frames import Reply
@@ -71,6 +72,11 @@ class Links:
         self._locks: dict[str, threading.Lock] = {}
         self._slow_failures: dict[str, tuple[float, Unreachable | None]] = {}
         self._one_question = threading.Lock()
+        self._expected: dict[str, list[int]] = {}
+
+    def expect(self, target: Target) -> None:
+        """Names the container that is likeliest to be asked for on its node."""
+        self._expected[target["node"]] = [vmid] if (vmid := target["place"]["vmid"]) else []
 
     def _ask(self, question: str, secret: bool) -> str | None:
         with self._one_question:
@@ -79,8 +85,10 @@ class Links:
     def peer(self, node: str) -> Peer:
         with self._locks.setdefault(node, threading.Lock()):
             if node not in self._peers or self._peers[node].closed:
-                moved = bool(os.environ.get("ORCHESTRATOR_HOME"))
-                self._peers[node] = connector.connect(node, self._nodes[node], self._home, moved, self._ask)
+                expected = self._expected.get(node, [])
+                self._peers[node] = connector.connect(
+                    node, self._nodes[node], self._home, expected, self._ask
+                )
             return self._peers[node]
 
     def call_once(
@@ -120,9 +128,7 @@ class Links:
         return self.call_once(node, op, args, payload)
 
     def pipeline(self, node: str, requests: Iterable[Request]) -> Iterator[Reply]:
-        """Replies in order, with several requests under way, so that bulk data is not paced by
-        round trips.
-        """
+        """Replies in order. Several requests are under way, so round trips do not pace bulk data."""
         peer, calls = self.peer(node), deque[Call]()
         try:
             for request in requests:

@@ -1,6 +1,6 @@
 """The first code to run on the far side. It unpacks the agents if this version is new there, and starts one.
 
-It arrives on stdin as text, so it imports nothing of ours until the end.
+It may arrive on stdin as text, so it imports nothing of ours until the end.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ def receive(folder: str) -> None:
             raise
 
 
-def main(role: str, version: str, home: str) -> None:
+def main(role: str, version: str, home: str, *more: str) -> None:
     if sys.version_info < (3, 9):  # noqa: UP036
         sys.exit("python3 is too old: " + sys.version.split()[0])
     home = os.path.expanduser(home)
@@ -52,7 +52,7 @@ def main(role: str, version: str, home: str) -> None:
     from orchestrator.agent.main import serve
 
     say(b"ready")
-    serve(role, home)
+    serve(role, home, *more)
 
 
 if __name__ == "__main__":

@@ -25,26 +25,34 @@ _MAX_COMPLAINT_BYTES = 4000
 _F_SETPIPE_SZ = 1031
 
 
-def agent_arguments(role: str, version: str, home: str) -> list[str]:
-    """What follows `python3` on the command line."""
-    first_stage = f"import sys; exec(sys.stdin.buffer.read({os.path.getsize(bootstrap.__file__)}))"
-    return [*PYTHON_FLAGS, "-c", first_stage, role, version, home]
+def agent_arguments(role: str, version: str, home: str, *more: str) -> list[str]:
+    """What follows `python3` on the command line. It asks for the bootstrap only where that is missing."""
+    first_stage = (
+        "import os, sys; "
+        f'kept = os.path.expanduser(sys.argv[3]) + "/agents/{version}/orchestrator/protocol/bootstrap.py"; '
+        'exec(open(kept, "rb").read() if os.path.exists(kept) else '
+        f'print("{bootstrap.MARKER.decode()}bootstrap", flush=True) or '
+        f"sys.stdin.buffer.read({os.path.getsize(bootstrap.__file__)}))"
+    )
+    return [*PYTHON_FLAGS, "-c", first_stage, role, version, home, *more]
 
 
 def greet(stream: Stream, archive: Callable[[], bytes], timeout: float) -> bool:
-    """Feeds the first stage, and the agents if it asks. False if the other end went away or hangs."""
+    """Sends the bootstrap and the agents if asked for them. False if the other end went away or hangs."""
     ready = []
 
     def converse() -> None:
         heard = b""
         with contextlib.suppress(OSError, EOFError, ValueError):
-            stream.sendall(read_bytes(bootstrap.__file__))
             while len(heard) < _MAX_GREETING_BYTES and (part := stream.recv(65536)):
                 heard += part
                 if bootstrap.MARKER + b"ready\n" in heard:
                     ready.append(True)
                     return
-                if bootstrap.MARKER + b"send\n" in heard:
+                if bootstrap.MARKER + b"bootstrap\n" in heard:
+                    heard = b""
+                    stream.sendall(read_bytes(bootstrap.__file__))
+                elif bootstrap.MARKER + b"send\n" in heard:
                     heard, data = b"", archive()
                     stream.sendall(b"%d\n" % len(data) + data)
 

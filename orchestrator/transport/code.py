@@ -32,8 +32,15 @@ def stamp() -> str:
     return digest(repr(files).encode())
 
 
+def version() -> str:
+    """The same for the same sources, so that colleagues on one version share one copy."""
+    files = [
+        (entry.path.removeprefix(PACKAGE), digest(read_bytes(entry.path))) for entry in _sources(*_TRAVELLING)
+    ]
+    return digest(repr(files).encode())[:16]
+
+
 def archive() -> bytes:
-    """The same bytes for the same sources, so that colleagues on one version share one copy."""
     import zipfile
 
     buffer = io.BytesIO()

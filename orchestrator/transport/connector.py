@@ -52,7 +52,8 @@ def _dial(path: str, name: str) -> Peer | None:
     return None
 
 
-def connect(name: str, endpoint: Endpoint, home: str, moved_home: bool, ask: Ask) -> Peer:
+def connect(name: str, endpoint: Endpoint, home: str, expected: list[int], ask: Ask) -> Peer:
+    """A new link starts the agents of the `expected` containers at once."""
     folder, prefix = _sockets(home)
     key = digest(json.dumps([code.stamp(), endpoint, os.path.expanduser("~")]).encode())[:16]
     path = f"{folder}/{prefix}-{key}"
@@ -61,9 +62,8 @@ def connect(name: str, endpoint: Endpoint, home: str, moved_home: bool, ask: Ask
     with locked(f"{path}.lock"):
         if peer := _dial(path, name):
             return peer
-        _start_link(
-            {"name": name, "endpoint": endpoint, "home": home, "moved_home": moved_home, "socket": path}, ask
-        )
+        where = {"home": home, "moved_home": bool(os.environ.get("ORCHESTRATOR_HOME")), "socket": path}
+        _start_link({"name": name, "endpoint": endpoint, "expected": expected, **where}, ask)
         if peer := _dial(path, name):
             return peer
     raise Unreachable(f"The connection to {name} ended as soon as it was made.", "Try again.")

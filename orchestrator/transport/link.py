@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shlex
 import socket
 import sys
 import threading
@@ -24,9 +25,9 @@ from orchestrator.protocol.shipping import (
     greet,
     python_problem,
 )
-from orchestrator.protocol.trees import digest
-from orchestrator.transport import code
+from orchestrator.transport import code, openssh, ssh_config
 from orchestrator.transport.connector import Ask, SocketStream
+from orchestrator.transport.dialer import Dialer
 from orchestrator.transport.session import START_SECONDS, Channel, no_agent
 
 IDLE_SECONDS = 1800.0
@@ -40,30 +41,29 @@ def _open_local(home: str, moved_home: bool, version: str) -> Channel:
     return ProcessStream([sys.executable, *agent_arguments("node", version, f"{home}/local")])
 
 
-def _open_remote(name: str, endpoint: Endpoint, version: str, ask: Ask) -> tuple[Channel, Callable[[], bool]]:
-    import shlex
-
-    from orchestrator.transport import openssh, ssh_config
-
+def _open_remote(
+    name: str, endpoint: Endpoint, arguments: list[str], ask: Ask
+) -> tuple[Channel, Callable[[], bool]]:
     settings = ssh_config.Settings(endpoint)
-    command = shlex.join(["python3", *agent_arguments("node", version, FAR_HOME)])
+    command = shlex.join(["python3", *arguments])
     if endpoint["client"] == "openssh" or openssh.is_needed(settings):
-        from orchestrator.transport.openssh import open_command
-    else:
-        from orchestrator.transport.paramiko_client import open_command
-    return open_command(name, settings, command, ask), settings.is_current
+        return openssh.open_command(name, settings, command, ask), settings.is_current
+    dialer = Dialer(settings)
+    from orchestrator.transport import paramiko_client
+
+    return paramiko_client.open_command(name, settings, dialer, command, ask), settings.is_current
 
 
 class Link:
     def __init__(self, settings: dict[str, Any], ask: Ask) -> None:
-        name, archive = settings["name"], code.archive()
-        version = digest(archive)[:16]
+        name, version = settings["name"], code.version()
         self._is_current: Callable[[], bool] = lambda: True
         if settings["endpoint"]["host"] is None:
             channel = _open_local(settings["home"], settings["moved_home"], version)
         else:
-            channel, self._is_current = _open_remote(name, settings["endpoint"], version, ask)
-        if not greet(channel, lambda: archive, START_SECONDS):
+            arguments = agent_arguments("node", version, FAR_HOME, *map(str, settings["expected"]))
+            channel, self._is_current = _open_remote(name, settings["endpoint"], arguments, ask)
+        if not greet(channel, code.archive, START_SECONDS):
             complaint = channel.complaint()
             channel.close()
             if problem := python_problem(complaint, f"The node {name}"):

@@ -76,7 +76,7 @@ class _Login:
 
     def _listen(self, stream: ProcessStream) -> None:
         heard = b""
-        while _LOGGED_IN not in heard and (part := stream.recv(4096)):
+        while _LOGGED_IN not in heard and (part := stream.recv(1)):  # what follows is not ours to read
             heard = heard[-len(_LOGGED_IN) :] + part
         self._entered = _LOGGED_IN in heard
         self._over.set()

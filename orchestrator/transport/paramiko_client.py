@@ -16,6 +16,7 @@ import paramiko
 from orchestrator.protocol.errors import OrchestratorError, UsageError
 from orchestrator.transport import askpass, host_keys, session
 from orchestrator.transport.connector import Ask
+from orchestrator.transport.dialer import Dialer
 from orchestrator.transport.login import Login
 from orchestrator.transport.session import Channel
 from orchestrator.transport.ssh_config import Settings
@@ -50,9 +51,10 @@ class _HostKeyCheck(paramiko.MissingHostKeyPolicy):
         return transport
 
 
-class _Proxies(NamedTuple):
-    """What a ProxyCommand is started with."""
+class _Means(NamedTuple):
+    """Of reaching a host: directly, or by a ProxyCommand with this environment and stderr."""
 
+    dialer: Dialer
     env: dict[str, str]
     stderr: IO[bytes]
 
@@ -61,7 +63,7 @@ class _Proxies(NamedTuple):
         return self.stderr.read().decode(errors="replace").strip().rpartition("\n")[2].rstrip(".")
 
 
-def _socket_to(settings: Settings, gateway: fabric.Connection | None, proxies: _Proxies) -> Any:
+def _socket_to(settings: Settings, gateway: fabric.Connection | None, means: _Means) -> Any:
     timeout = session.connect_seconds(settings)
     if gateway:
         there = (settings.hostname, settings.port)
@@ -71,32 +73,30 @@ def _socket_to(settings: Settings, gateway: fabric.Connection | None, proxies: _
         with theirs:
             argv = ["sh", "-c", f"exec {settings.expand(command)}"]
             line = theirs.fileno()
-            subprocess.Popen(argv, stdin=line, stdout=line, stderr=proxies.stderr, env=proxies.env)
+            subprocess.Popen(argv, stdin=line, stdout=line, stderr=means.stderr, env=means.env)
         return ours
-    connection = socket.create_connection((settings.hostname, settings.port), timeout)
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Paramiko never does
-    return connection
+    return means.dialer.dial(settings)
 
 
 def _connect(
     name: str,
     settings: Settings,
     ask: Ask,
-    proxies: _Proxies,
+    means: _Means,
     gateway: fabric.Connection | None = None,
     depth: int = 0,
 ) -> fabric.Connection:
     if depth > _MAX_HOPS:
         raise UsageError(f"The ProxyJump settings for {name} go round in a circle.", "Correct ~/.ssh/config.")
     for hop in [] if gateway else settings.jumps():
-        gateway = _connect(session.jump_name(hop), hop, ask, proxies, gateway, depth + 1)
+        gateway = _connect(session.jump_name(hop), hop, ask, means, gateway, depth + 1)
     timeout, check = session.connect_seconds(settings), _HostKeyCheck(name, settings, ask)
     if settings.get("proxycommand"):
         timeout = max(timeout, _PROXY_SECONDS)
     started = time.monotonic()
     for tries_left in reversed(range(_TRIES_WHEN_DROPPED)):
         try:
-            sock = _socket_to(settings, gateway, proxies)
+            sock = _socket_to(settings, gateway, means)
         except (OSError, paramiko.SSHException) as error:
             raise session.unreachable(
                 name, settings, getattr(error, "strerror", None) or str(error)
@@ -121,13 +121,13 @@ def _connect(
         except (OSError, EOFError, paramiko.SSHException) as error:
             connection.client.close()
             # A busy sshd drops some newcomers at once (MaxStartups).
-            if not tries_left or proxies.complaint() or time.monotonic() - started >= timeout / 2:
+            if not tries_left or means.complaint() or time.monotonic() - started >= timeout / 2:
                 said = (
                     "it does not answer as an SSH server"
                     if "banner" in str(error)
                     else str(error) or "it hung up"
                 )
-                raise session.unreachable(name, settings, proxies.complaint() or said) from None
+                raise session.unreachable(name, settings, means.complaint() or said) from None
             time.sleep(0.1)
     raise AssertionError
 
@@ -160,10 +160,10 @@ class _Channel:
         self._connection.transport.close()
 
 
-def open_command(name: str, settings: Settings, command: str, ask: Ask) -> Channel:
+def open_command(name: str, settings: Settings, dialer: Dialer, command: str, ask: Ask) -> Channel:
     logging.getLogger("paramiko").addHandler(logging.NullHandler())
     with askpass.environment(ask) as env, tempfile.TemporaryFile() as stderr:
-        connection = _connect(name, settings, ask, _Proxies(env, stderr))
+        connection = _connect(name, settings, ask, _Means(dialer, env, stderr))
     try:
         return _Channel(connection, command)
     except (OSError, EOFError, paramiko.SSHException) as error:

@@ -96,6 +96,9 @@ class Containers:
             raise _Mishap(failure.message, failure.hint) if passing else failure
         return Peer(stream, f"container {vmid}" if vmid else "the agent", lost=ContainerDown)
 
+    def prepare(self, vmid: int) -> None:
+        self._knock(vmid, insist=False)
+
     def peer(self, vmid: int | None, *, insist: bool = False) -> Peer:
         """With `insist`, as for a user's command, an earlier failure is not believed."""
         door = self._knock(vmid, insist)
