@@ -22,6 +22,7 @@ from orchestrator.protocol import references
 from orchestrator.protocol.errors import NotFound, OrchestratorError, Unreachable, UsageError
 from orchestrator.protocol.frames import Reply
 from orchestrator.protocol.parallel import all_of, each
+from orchestrator.protocol.records import Record
 from orchestrator.protocol.references import RUNS, Kind, Match, Who
 from orchestrator.protocol.views import Run
 from orchestrator.transport import code, connector
@@ -78,7 +79,10 @@ class Base:
 
     @functools.cached_property
     def _links(self) -> Links:
-        return Links(self.inventory["nodes"], self.home, self.reporter)
+        links, targets = Links(self.inventory["nodes"], self.home, self.reporter), self.inventory["targets"]
+        if usual := targets.get(self.inventory["default"] or next(iter(targets), "")):
+            links.expect(usual)
+        return links
 
     def close(self) -> None:
         """Lets go of this client's connections. The background links, and all runs, go on."""
@@ -101,7 +105,9 @@ class Base:
     def _targets(self, name: str | None) -> list[Target]:
         if name is None and self.inventory_path is None:
             self.reporter.notice("No inventory was found, so the target is `local`: this machine.")
-        return inventories.select(self.inventory, name)
+        targets = inventories.select(self.inventory, name)
+        self._links.expect(targets[0])
+        return targets
 
     def _target(self, name: str | None) -> Target:
         """One target. The default may be a group, which then stands for its first member."""
@@ -119,6 +125,9 @@ class Base:
             names.append(LOCAL)
         # Two names for one login are one queue.
         return list({repr(self.inventory["nodes"][name]): name for name in reversed(names)}.values())[::-1]
+
+    def _is_mine(self, item: Mapping[str, object]) -> bool:
+        return (item["owner"], item["project"]) == (self.owner, self.project)
 
     def _cache(self, node: str) -> RunCache:
         return RunCache(self.home, self.inventory["nodes"][node])
@@ -150,13 +159,17 @@ class Base:
             node, "container.about_run", payload, run=reference, who=self._who, op=op, args=args
         )
 
-    def _ask_with_run(self, node: str, reference: str, op: str, **args: Any) -> tuple[Run, Reply]:
-        """The same, with the run itself in the same round trip. If it has not started, the reply is empty."""
-        (run, result), payload = self._ask_node(
-            node, "container.with_run", run=reference, who=self._who, op=op, args=args
+    def _ask_with_record(self, node: str, reference: str, op: str, **args: Any) -> tuple[Record, Reply]:
+        """The same, with the run's record in the same round trip. Before it starts, the reply is empty."""
+        (record, result), payload = self._ask_node(
+            node, "container.with_record", run=reference, who=self._who, op=op, args=args
         )
-        self._homes[run["id"]] = node
-        return run, Reply(result, payload)
+        self._homes[record["id"]] = node
+        return record, Reply(result, payload)
+
+    def _record(self, node: str, reference: str) -> Record:
+        record: Record = self._ask_node(node, "runs.record", run=reference, who=self._who).result
+        return record
 
     def _across(
         self, nodes: list[str], ask: Callable[[str], T]

@@ -13,6 +13,7 @@ from orchestrator.protocol.errors import NotFound, OrchestratorError, Unreachabl
 from orchestrator.protocol.parallel import each
 from orchestrator.protocol.reclaiming import Freed, Removal
 from orchestrator.protocol.references import ANYTHING
+from orchestrator.protocol.views import Run, view
 
 
 class Removed(TypedDict):
@@ -44,28 +45,33 @@ class Cleanup(Deploys):
         """
         by_node: dict[str, list[str]] = {}
         for run in runs:
-            nodes, match = self._find(run, ANYTHING, target)
-            fellows = self._fellows(nodes[0], match["id"]) if match["kind"] == "run" else []
+            nodes, match = self._find(run, ANYTHING, target, look=True)
+            is_run = match["kind"] == "run"
+            fellows = (
+                self._fellows(match.get("run") or view(self._record(nodes[0], match["id"]))) if is_run else []
+            )
             for node, item in (*((node, match["id"]) for node in nodes), *fellows):
                 by_node.setdefault(node, []).append(item)
         query = {"who": self._who, "any_owner": any_owner}
         removed: list[Removal] = []
-        for rehearsal in (True,) if dry_run else (True, False):
+        # A node checks all of a request before it deletes, but knows nothing of the others.
+        for rehearsal in (True, False) if len(by_node) > 1 and not dry_run else (dry_run,):
             removed = []
             for node, ids in by_node.items():
                 found = self._ask_node(node, "cleanup.remove", ids=ids, dry_run=rehearsal, **query).result
                 removed += found if rehearsal else self._forget(node, found)
         return Removed(removed=removed, bytes=sum(removal["bytes"] for removal in removed), dry_run=dry_run)
 
-    def _fellows(self, node: str, run_id: str) -> list[tuple[str, str]]:
+    def _fellows(self, run: Run) -> list[tuple[str, str]]:
         """The members that are left of a job that spans containers, each with its node."""
+        if not run["gang"]:
+            return []
         from orchestrator.client import gangs
 
-        gang = self._ask_node(node, "runs.record", run=run_id, who=self._who).result["job"]["gang"]
         found = []
-        for rank in range(gang["size"] if gang else 0):
+        for member in gangs.member_ids(run):
             with contextlib.suppress(NotFound):
-                nodes, match = self._find(gangs._member_id(gang["id"], rank))
+                nodes, match = self._find(member)
                 found.append((nodes[0], match["id"]))
         return found
 

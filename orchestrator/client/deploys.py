@@ -21,6 +21,7 @@ from orchestrator.protocol.shapes import conform
 from orchestrator.transport import code
 
 _INLINE_BYTES = 1 << 20
+_PACK_BYTES = 1 << 20
 _NAMES_AT_ONCE = 50_000
 RESCANS = 3
 
@@ -114,10 +115,7 @@ class Deploys(Base):
     def _send(
         self, target: Target, snapshot: Snapshot, dry_run: bool = False, *, guess: bool = True
     ) -> list[Piece]:
-        """Returns what was missing.
-
-        Objects arrive whole or not at all, so after a cut it goes on from there.
-        """
+        """Returns what was missing. Objects arrive whole or not at all, so a cut loses none."""
         if guess and not dry_run and (small := self._guess(target, [snapshot])):
             with contextlib.suppress(SnapshotIncomplete):
                 added = set(
@@ -150,11 +148,15 @@ class Deploys(Base):
         return [piece for piece in pieces if piece.name in missing]
 
     def _put(self, target: Target, snapshot: Snapshot, pieces: list[Piece]) -> None:
-        batches, label = list(upload.batches(pieces)), f"Sending to {target['place']['target']}"
+        from orchestrator.protocol.copying import items
+
+        batches = list(items.batches(pieces, lambda piece: piece.size, _PACK_BYTES))
+        label = f"Sending to {target['place']['target']}"
         totals = list(itertools.accumulate(sum(piece.size for piece in batch) for batch in batches))
 
         def requests() -> Iterator[Request]:
-            for arguments, payload in upload.packed(snapshot, batches):
+            for batch in batches:
+                arguments, payload = upload.pack([upload.read(snapshot, piece) for piece in batch])
                 yield (
                     "container.call",
                     {"place": target["place"], "op": "snapshots.put", "args": arguments},

@@ -15,7 +15,7 @@ from orchestrator.protocol.checks import Check
 from orchestrator.protocol.errors import NotFound, OrchestratorError, UsageError
 from orchestrator.protocol.parallel import all_of
 from orchestrator.protocol.shapes import conform
-from orchestrator.protocol.views import Run
+from orchestrator.protocol.views import Run, view
 
 
 class Evidence(TypedDict):
@@ -139,8 +139,8 @@ class Diagnoses(Base):
         )
 
     def _ask_started(self, node: str, reference: str, op: str) -> tuple[Run, Any]:
-        run, reply = self._ask_with_run(node, reference, op, ambient=self._ambient(node))
-        if not run["started"]:
+        record, reply = self._ask_with_record(node, reference, op, ambient=self._ambient(node))
+        if not (run := view(record))["started"]:
             raise NotFound(f"Run {run['id']} has not started: {run['queue_reason'] or run['stop_reason']}.")
         return run, reply.result
 
@@ -183,9 +183,7 @@ class Diagnoses(Base):
         )
 
     def stacks(self, run: RunLike = "last", *, target: str | None = None) -> Stacks:
-        """Every thread of every Python process of a live run; or, once it has ended, the stacks
-        that were saved.
-        """
+        """Every thread of every Python process of a live run; or, once it has ended, the saved stacks."""
         node, reference = self._locate(run, target)
         found, result = self._ask_started(node, reference, "diagnosis.stacks")
         capture = conform(result, _Capture)

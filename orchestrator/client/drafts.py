@@ -14,17 +14,8 @@ from orchestrator.client.snapshot.scan import Snapshot
 from orchestrator.config import run_options
 from orchestrator.config.inventory import LOCAL, Target
 from orchestrator.config.run_options import Reference, RunOptions
-from orchestrator.protocol.errors import (
-    UsageError,
-)
-from orchestrator.protocol.records import (
-    SCHEMA,
-    Identity,
-    Job,
-    Place,
-    Record,
-    new_id,
-)
+from orchestrator.protocol.errors import UsageError
+from orchestrator.protocol.records import SCHEMA, Identity, Job, Place, Record, new_id
 
 STALL_AFTER_SECONDS = 600.0
 

@@ -59,10 +59,8 @@ class Environments(Sessions):
         for found, environment in zip(targets, environments, strict=True):
             name, ambient = found["place"]["target"], self._ambient(found["node"])
             arguments = {"snapshot": snapshot, "recipe": recipe, "force": force, "env": env}
-            session, ending = (
-                Session(self._links, found, "environments.sync", ambient=ambient, **arguments),
-                b"",
-            )
+            session = Session(self._links, found, "environments.sync", ambient=ambient, **arguments)
+            ending = b""
             with contextlib.closing(session):
                 for _, data in session.output():
                     if output:

@@ -41,9 +41,13 @@ def _member_id(gang: str, rank: int) -> str:
     return derived_id(gang, rank) if rank else gang
 
 
-def members(client: Base, run: Run) -> list[Member]:
+def member_ids(run: Run) -> list[str]:
     assert run["gang"] and run["members"]
-    return all_of(client._locate, [_member_id(run["gang"], rank) for rank in range(run["members"])])
+    return [_member_id(run["gang"], rank) for rank in range(run["members"])]
+
+
+def members(client: Base, run: Run) -> list[Member]:
+    return all_of(client._locate, member_ids(run))
 
 
 def first_to_fail(runs: list[Run]) -> list[Run]:
@@ -92,10 +96,8 @@ def _meeting_point(client: Runs, targets: list[Target]) -> tuple[str, int]:
         reached = client._ask_target(
             target, "network.reach", addresses=addresses, port=listening["port"], token=token
         ).result
-        tried, addresses = (
-            addresses,
-            [address for address in addresses if address in conform(reached, list[str])],
-        )
+        tried = addresses
+        addresses = [address for address in tried if address in conform(reached, list[str])]
         if not addresses:
             raise OrchestratorError(
                 f"{target['place']['target']} cannot reach {first} (tried {', '.join(tried)}).",
@@ -109,9 +111,8 @@ def _submissions(
 ) -> dict[str, tuple[list[Target], Submission]]:
     address, port = _meeting_point(client, targets)
     by_node: dict[str, tuple[list[Target], Submission]] = {}
-    for rank, target in reversed(
-        list(enumerate(targets))
-    ):  # the first member comes last, so that it is `last`
+    # The first member comes last, so that it is `last`.
+    for rank, target in reversed(list(enumerate(targets))):
         member = copy.deepcopy(record)
         member.update(
             {
@@ -135,9 +136,8 @@ def launch(client: Runs, record: Record, options: RunOptions, trainer: bool) -> 
     """On one node the members queue as one. Across nodes, which share no queue, there must be room now."""
     names = [name.strip() for name in (options.get("target") or "").split(",")]
     targets = [client._target(name) for name in filter(None, names)]
-    if not 1 < len(targets) <= _MAX_MEMBERS or len({target["place"]["target"] for target in targets}) < len(
-        targets
-    ):
+    different = {target["place"]["target"] for target in targets}
+    if not 1 < len(different) == len(targets) <= _MAX_MEMBERS:
         raise UsageError(
             f"A job can span from 2 to {_MAX_MEMBERS} different targets.", "For example: -t gpu-a,gpu-b"
         )
@@ -161,7 +161,7 @@ def launch(client: Runs, record: Record, options: RunOptions, trainer: bool) -> 
             client._submit(used, submission, snapshots)
         if len(by_node) > 1:
             for node, run_id in placed:
-                found: Record = client._ask_node(node, "runs.record", run=run_id, who=client._who).result
+                found = client._record(node, run_id)
                 if not found["placement"]:
                     raise OrchestratorError(
                         "A job that spans nodes needs room on all at once, and one is "
@@ -221,13 +221,9 @@ def logs(
 
 def see_out(client: Runs, found: list[Member], output: Output | None) -> Run:
     try:
-        for data in (
-            logs(client, found, lambda node, run_id: client._log_of(node, run_id, True, None, None)[1], True)
-            if output
-            else ()
-        ):
-            assert output
-            output(data)
+        if output:
+            for data in logs(client, found, lambda node, run: client._log_of(node, run, True)[1], True):
+                output(data)
         return whole(all_of(lambda member: client._wait_run(*member), found))
     except KeyboardInterrupt:
         raise Detached(found[0][1], confirmed=True) from None

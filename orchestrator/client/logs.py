@@ -14,7 +14,7 @@ from orchestrator.protocol.errors import ContainerDown, Unreachable, UsageError
 from orchestrator.protocol.frames import Reply
 from orchestrator.protocol.records import MetricsPart
 from orchestrator.protocol.shapes import Malformed, conform
-from orchestrator.protocol.views import Run, is_finished
+from orchestrator.protocol.views import Run, is_finished, view
 
 CHUNK_BYTES = 1 << 20
 POLL_SECONDS = 15.0
@@ -99,17 +99,14 @@ class Logs(Base):
 
         members = gangs.members(self, found)
         for member in members if target else ():
-            if (
-                self._ask_node(member[0], "runs.show", run=member[1], who=self._who).result["target"]
-                == target
-            ):
+            if view(self._record(*member))["target"] == target:
                 return self._log_of(*member, follow, tail, grep)[1]
         return gangs.logs(
             self, members, lambda node, run: self._log_of(node, run, follow, tail, grep)[1], follow
         )
 
     def _log_of(
-        self, node: str, reference: str, follow: bool, tail: int | None, grep: str | None
+        self, node: str, reference: str, follow: bool, tail: int | None = None, grep: str | None = None
     ) -> tuple[Run | None, Iterator[bytes]]:
         query = {"offset": 0, "size": CHUNK_BYTES, "tail": None if grep else tail, "grep": grep}
         try:
@@ -228,8 +225,8 @@ class Logs(Base):
     def metrics(self, run: RunLike = "last", *, target: str | None = None) -> list[dict[str, Any]]:
         """The job's metric lines, or failing those, the metrics in its log. NaN comes as the text "NaN"."""
         node, reference = self._locate(run, target)
-        found, reply = self._ask_with_run(node, reference, "metrics.read", offset=0, from_log=False)
-        if not found["started"]:
+        record, reply = self._ask_with_record(node, reference, "metrics.read", offset=0, from_log=False)
+        if not (found := view(record))["started"]:
             return []
         chunk = _metrics_of(reply, 0)
         rows = chunk.rows

@@ -33,13 +33,9 @@ def _plain(value: Any) -> Any:
     """For a playbook given as a dict, which may hold paths, ranges and NumPy's arrays."""
     if isinstance(value, Mapping):
         return dict(value)
-    return (
-        value.tolist()
-        if hasattr(value, "tolist")
-        else list(value)
-        if isinstance(value, Iterable)
-        else str(value)
-    )
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return list(value) if isinstance(value, Iterable) else str(value)
 
 
 def deal(search: Search, weights: list[int]) -> list[Search]:
@@ -133,9 +129,7 @@ class PlanRun:
                 named[record["name"]] = record["id"]
 
     def _narrow_to_inputs(self, index: int) -> None:
-        """A step must run in the container of an earlier step whose output it reads, so both keep
-        only what they share.
-        """
+        """A step runs where the step whose output it reads did, so both keep only the targets they share."""
         for label, value in self._queued[index].options.get("inputs", {}).items():
             wanted, best = run_options.input_(label, value)
             for earlier, step in enumerate(self._queued[:index]):

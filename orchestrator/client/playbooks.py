@@ -57,8 +57,7 @@ class Playbooks(Sweeps):
         follow: Output | None = None,
         on_step: Callable[[str, Any, bool], object] = lambda *_: None,
     ) -> Playbook:
-        """Checks a playbook (a file, or its content as a dict), deploys once, and submits every
-        queued step at once.
+        """Checks a playbook (a file or a dict), deploys once, and submits every queued step at once.
 
         Unless told to `detach`, it then waits for each step in turn: `follow` gets the runs' output, and
         `on_step` each step's verb, its result, and whether a `diagnose` step will explain it.
@@ -97,9 +96,7 @@ class Playbooks(Sweeps):
         overrides: Mapping[str, object] | None = None,
         target: str | None = None,
     ) -> ScheduleReport:
-        """Pins the playbook and today's code on the node, whose own cron then submits them, in
-        its time zone.
-        """
+        """Pins the playbook and today's code on the node, whose cron then submits them, in its time zone."""
         from orchestrator.protocol.cron import parse
 
         added = self._plan(playbook, overrides, target).schedule(parse(cron).text)
@@ -132,11 +129,7 @@ class Playbooks(Sweeps):
         reports = {report["id"]: report for report in self.schedule_ls(target=target)}
         matches = []
         for report in reports.values():
-            named = (report["name"], report["owner"], report["project"]) == (
-                schedule,
-                self.owner,
-                self.project,
-            )
+            named = report["name"] == schedule and self._is_mine(report)
             if named or (schedule and report["id"].startswith(schedule)):
                 matches.append(
                     Match(id=report["id"], kind="playbook", rank=1 if named else 2, created=report["created"])

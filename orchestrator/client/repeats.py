@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, TypedDict
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from orchestrator.client.base import RunLike
 from orchestrator.client.diagnoses import Diagnoses
@@ -72,11 +73,14 @@ class Repeats(Diagnoses, Runs):
             self.reporter.notice(
                 f"Run {old['id']} resumed another. Without --resume, this one starts afresh."
             )
-        if not latest_code:
-            self._hold_code(container, old)
         targets = [Target(node=container.node, place=container.place, groups=[])]
         trainer = old["job"]["trainer"] is not None
-        return self._start(record, targets, follow, trainer=trainer, scan=latest_code)
+        try:
+            return self._start(record, targets, follow, trainer=trainer, scan=latest_code)
+        except SnapshotIncomplete:
+            if latest_code:
+                raise
+            raise _code_is_gone(old, "Add --latest-code to run the project as it is now.") from None
 
     def _repeat_of(self, old: Record) -> Record:
         job, placement = old["job"], old["placement"]
@@ -105,22 +109,13 @@ class Repeats(Diagnoses, Runs):
         never_started = not (old["status"] and old["status"]["started"])
         earlier = (never_started and old["job"]["resume"]) or old["id"]
         holder = conform(container.ask("repeats.holder", run=earlier).result, str)
-        owner = self._ask_node(container.node, "runs.record", run=holder, who=self._who).result["owner"]
+        owner = self._record(container.node, holder)["owner"]
         if owner != self.owner and not any_owner:
             raise OrchestratorError(
                 f"The working folder belongs to {owner}, and resuming changes it.",
                 "If you are sure, add --any-owner.",
             )
         return earlier
-
-    @staticmethod
-    def _hold_code(container: Container, old: Record) -> None:
-        """Checks that the snapshots are there, and keeps `gc` from them until the new run is on record."""
-        snapshots = filter(None, (old["job"]["snapshot"], old["job"]["trainer"]))
-        try:
-            container.ask("snapshots.put", sizes=[], compressed=False, commit=[[s, None] for s in snapshots])
-        except SnapshotIncomplete:
-            raise _code_is_gone(old, "Add --latest-code to run the project as it is now.") from None
 
     def checkout(
         self, run: RunLike, folder: str | os.PathLike[str], *, target: str | None = None
@@ -170,29 +165,41 @@ class Repeats(Diagnoses, Runs):
 
         sides = all_of(lambda run: self._recall(run, target), [first, second])
         (here, one, was), (there, other, now) = sides
-        not_compared: dict[str, str] = {}
-        code: list[comparison.FileChange] = []
-        try:
-            for old, new in ((was["job"][part], now["job"][part]) for part in ("snapshot", "trainer")):
-                if old and new:
-                    code += comparison.code_changes(Code(here, old), Code(there, new))
-        except OrchestratorError as error:
-            not_compared["code"] = error.message
-        versions = []
-        for found in each(lambda side: side[0].ask("repeats.packages", run=side[1]["id"]).result, sides):
-            if isinstance(found, OrchestratorError):
-                not_compared["packages"] = found.message
-            else:
-                versions.append(dict(sorted(conform(found, dict[str, str]).items())))
-        marks = [self._fingerprint(container.node, run) for container, run, _ in sides]
+
+        def code_changes() -> list[comparison.FileChange]:
+            pairs = ((was["job"][part], now["job"][part]) for part in ("snapshot", "trainer"))
+            return [
+                change
+                for old, new in pairs
+                if old and new
+                for change in comparison.code_changes(Code(here, old), Code(there, new))
+            ]
+
+        def packages(container: Container, run: Run) -> dict[str, str]:
+            found = conform(container.ask("repeats.packages", run=run["id"]).result, dict[str, str])
+            return dict(sorted(found.items()))
+
+        questions: list[Callable[[], Any]] = [
+            code_changes,
+            lambda: comparison.differing(*all_of(lambda side: packages(*side[:2]), sides)),
+            lambda: all_of(lambda side: self._fingerprint(side[0].node, side[1]), sides),
+        ]
+        code, versions, marks = each(lambda ask: ask(), questions)
+        if isinstance(marks, OrchestratorError):
+            raise marks
         fingerprints = [mark if isinstance(mark, str) else None for mark in marks]
+        not_compared = {
+            part: found.message
+            for part, found in (("code", code), ("packages", versions))
+            if isinstance(found, OrchestratorError)
+        }
         return comparison.Diff(
             first=one,
             second=other,
-            code=code,
+            code=[] if isinstance(code, OrchestratorError) else code,
             settings=comparison.differing(comparison.settings_of(was), comparison.settings_of(now)),
             env=comparison.env_changes(was, now),
-            packages=comparison.differing(*versions) if len(versions) == 2 else {},
+            packages={} if isinstance(versions, OrchestratorError) else versions,
             metrics=comparison.side_by_side(one["latest"], other["latest"]),
             fingerprints=fingerprints,
             same_failure=fingerprints[0] == fingerprints[1] if all(fingerprints) else None,

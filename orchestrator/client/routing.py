@@ -8,16 +8,8 @@ from orchestrator.client.base import Base
 from orchestrator.config import run_options
 from orchestrator.config.inventory import Target
 from orchestrator.config.run_options import RunOptions
-from orchestrator.protocol.errors import (
-    OrchestratorError,
-    Unreachable,
-    UsageError,
-)
-from orchestrator.protocol.records import (
-    Record,
-    place_of,
-    site_of,
-)
+from orchestrator.protocol.errors import OrchestratorError, Unreachable, UsageError
+from orchestrator.protocol.records import Record, place_of, site_of
 from orchestrator.protocol.references import ANYTHING, RUNS, Kind
 from orchestrator.protocol.views import is_finished
 
@@ -45,9 +37,7 @@ class Routing(Base):
                     "`wait` for it first.",
                 )
             if same_site and match["kind"] in RUNS:
-                source: Record = self._ask_node(
-                    nodes[0], "runs.record", run=match["id"], who=self._who
-                ).result
+                source = self._record(nodes[0], match["id"])
                 site = site_of(place_of(source)) if source["placement"] else None
             here = self.inventory["nodes"][nodes[0]]
             targets = [
@@ -87,9 +77,7 @@ class Routing(Base):
             self.nodes(), lambda node: self._ask_node(node, "listing.current", **query)
         ):
             for run in [] if isinstance(reply, OrchestratorError) else reply.result["runs"]:
-                if all(run[key] == record[key] for key in ("owner", "project", "name")) and not is_finished(
-                    run
-                ):
+                if self._is_mine(run) and run["name"] == record["name"] and not is_finished(run):
                     found.append((run["created"], node, run["id"], run["target"], run["gang"]))
         if not found:
             return targets
@@ -117,9 +105,7 @@ class Routing(Base):
         return by_node[max(rooms, key=rooms.__getitem__)]
 
     def _rooms(self, by_node: dict[str, list[Target]]) -> dict[str, tuple[int, int, int]]:
-        """For each node that answers: its spare GPUs in one container, less its queue; its
-        idleness; its GPUs.
-        """
+        """For each node that answers: spare GPUs in one container less its queue, idleness, and GPUs."""
         rooms, failures = {}, []
 
         def look(node: str) -> list[dict[str, Any]]:

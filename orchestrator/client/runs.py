@@ -8,7 +8,7 @@ from typing import Unpack
 
 from orchestrator.client.deploys import RESCANS
 from orchestrator.client.drafts import trainer_command
-from orchestrator.client.logs import LogChunk, Logs, chunk_of
+from orchestrator.client.logs import CHUNK_BYTES, LogChunk, Logs, chunk_of
 from orchestrator.client.snapshot.upload import FileChanged
 from orchestrator.client.submissions import Detached, Submissions
 from orchestrator.config import inventory as inventories
@@ -111,11 +111,7 @@ class Runs(Submissions, Logs):
     def _see_out(self, node: str, first: LogChunk, output: Output | None) -> Run:
         run, announce = first.run, self._announcer()
         try:
-            for chunk in (
-                self._chunks(node, first, follow=True)
-                if output
-                else self._chunks(node, first, follow=True, size=0)
-            ):
+            for chunk in self._chunks(node, first, follow=True, size=CHUNK_BYTES if output else 0):
                 if output and chunk.data:
                     output(chunk.data)
                 run = chunk.run
@@ -151,11 +147,7 @@ class Runs(Submissions, Logs):
         )
         if all:
             return listed
-        mine = [
-            run
-            for run in listed
-            if is_finished(run) and (run["owner"], run["project"]) == (self.owner, self.project)
-        ]
+        mine = [run for run in listed if is_finished(run) and self._is_mine(run)]
         recent = {run["id"] for run in mine[-RECENT_RUNS:]}
         return [run for run in listed if not is_finished(run) or run["id"] in recent]
 

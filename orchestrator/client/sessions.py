@@ -17,7 +17,7 @@ from orchestrator.config.inventory import LOCAL, Target
 from orchestrator.protocol import placeholder
 from orchestrator.protocol.batches import Step, Submission
 from orchestrator.protocol.errors import OrchestratorError, UsageError
-from orchestrator.protocol.records import Record, place_of
+from orchestrator.protocol.records import place_of
 from orchestrator.protocol.units import counted
 from orchestrator.protocol.views import Run, is_finished
 
@@ -45,7 +45,7 @@ class Sessions(Runs):
         if run is None:
             return self._target(target), None
         node, reference = self._locate(run, target)
-        record: Record = self._ask_node(node, "runs.record", run=reference, who=self._who).result
+        record = self._record(node, reference)
         return Target(node=node, place=place_of(record), groups=[]), record["id"]
 
     def _open_session(

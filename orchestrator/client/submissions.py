@@ -88,14 +88,22 @@ class Submissions(Deploys, Drafts, Routing):
     def _submit(
         self, targets: list[Target], submission: Submission, snapshots: list[Snapshot], follow: bool = False
     ) -> Reply:
-        """Deploys to one node's targets and submits. A small edit travels inside the submission itself."""
+        """Deploys to one node's targets and submits. A small edit travels inside the submission itself.
+
+        With no `snapshots`, it raises SnapshotIncomplete unless the target has the code already.
+        """
         node = targets[0]["node"]
-        args = {
+        args: dict[str, Any] = {
             "submission": submission,
             "private": self._private(node, submission),
             "webhook": self.inventory["notify"],
             "follow": follow,
         }
+        if not snapshots:
+            job = submission["steps"][0]["record"]["job"]
+            commit = [[name, None] for name in (job["snapshot"], job["trainer"]) if name]
+            args["upload"] = {"sizes": [], "compressed": False, "commit": commit}
+            return self._hand_over(node, args, b"", snapshots, targets[0])
         small = self._guess(targets[0], snapshots) if len(self._distinct(targets)) == 1 else None
         reply = None
         try:
@@ -119,8 +127,7 @@ class Submissions(Deploys, Drafts, Routing):
         outage = Outage(self.reporter, patience(_LAUNCH_PATIENCE_SECONDS))
 
         def remember() -> None:
-            # While the request travels. If it is lost, the next guess fails and the full comparison mends
-            # that.
+            # While the request travels. If it is lost, the next guess fails and everything is compared.
             for snapshot in snapshots:
                 self._note_sent(target, snapshot)
                 snapshot.memory.save()

@@ -12,6 +12,7 @@ from orchestrator.client.links import Outage, patience
 from orchestrator.client.results.container import Container
 from orchestrator.protocol.errors import ConnectionLost, NotFound, OrchestratorError, Unreachable, UsageError
 from orchestrator.protocol.files import locked
+from orchestrator.protocol.frames import Reply
 from orchestrator.protocol.records import Record, place_of
 from orchestrator.protocol.trees import digest
 from orchestrator.protocol.views import view
@@ -69,8 +70,8 @@ class Transfers(Base):
                 f"{path!r} is not a path in the run's working folder.", "Give it from where the job started."
             )
         node, reference = self._locate(run, target)
-        record: Record = self._ask_node(node, "runs.record", run=reference, who=self._who).result
-        if not (record["status"] and record["status"]["started"]):
+        record, outputs = self._ask_with_record(node, reference, "transfers.outputs", pattern=path)
+        if not view(record)["started"]:
             raise NotFound(
                 f"Run {record['id']} has not started.", f"`orchestrator show {record['id']}` says why."
             )
@@ -82,7 +83,7 @@ class Transfers(Base):
             os.makedirs(parent, exist_ok=True)
             with open(f"{parent}/.gitignore", "w") as file:  # or the next snapshot would carry it all back
                 file.write("*\n")
-        done = self._pull_one(node, record, path, folder, force)
+        done = self._pull_one(node, record, path, folder, force, outputs)
         for node, member in self._other_members(record):
             subfolder = f"_members/{member['job']['gang'] and member['job']['gang']['rank']}"
             more = self._pull_one(node, member, path, f"{folder}/{subfolder}", force)
@@ -97,11 +98,21 @@ class Transfers(Base):
             )
         return self._concluded(done, needs_all=bool(path))
 
-    def _pull_one(self, node: str, record: Record, path: str | None, folder: str, force: bool) -> Transfer:
+    def _pull_one(
+        self,
+        node: str,
+        record: Record,
+        path: str | None,
+        folder: str,
+        force: bool,
+        outputs: Reply | None = None,
+    ) -> Transfer:
         from orchestrator.client.results import routes
 
         container = Container(self._links, node, place_of(record))
-        route = routes.from_run(container, record["id"], path, folder, self.home, self.reporter.notice)
+        route = routes.from_run(
+            container, record["id"], path, outputs, folder, self.home, self.reporter.notice
+        )
         return self._copy(route, record["id"], container.place["target"], force)
 
     def _other_members(self, record: Record) -> Iterator[tuple[str, Record]]:
@@ -110,7 +121,7 @@ class Transfers(Base):
             from orchestrator.client import gangs
 
             for node, run_id in gangs.members(self, view(record)):
-                member: Record = self._ask_node(node, "runs.record", run=run_id, who=self._who).result
+                member = self._record(node, run_id)
                 if run_id != record["id"] and member["status"] and member["status"]["started"]:
                     yield node, member
 
@@ -139,7 +150,9 @@ class Transfers(Base):
         if os.path.basename(full) in (".", ".."):
             full += "/"
         chosen = self._target(target)
-        route = routes.to_target(Container(self._links, chosen["node"], chosen["place"]), full, destination)
+        route = routes.to_target(
+            Container(self._links, chosen["node"], chosen["place"]), full, destination, force
+        )
         return self._concluded(self._copy(route, None, chosen["place"]["target"], force), needs_all=True)
 
     def _copy(self, route: Route, run: str | None, target: str, force: bool) -> Transfer:
@@ -147,14 +160,16 @@ class Transfers(Base):
         from orchestrator.protocol.copying.items import link_stays_inside
 
         label = f"Pulling {run}" if run else f"Pushing to {target}"
-        copier = Copier(route.sink, force, lambda done, total: self.reporter.progress(label, done, total))
+        copier = Copier(force, lambda done, total: self.reporter.progress(label, done, total))
         outage, pauses = Outage(self.reporter, patience(_PATIENCE_SECONDS)), list(_PAUSES_SECONDS)
         os.makedirs(locks := f"{self.home}/cache/copies", exist_ok=True)
         # The same copy twice at once would share its partial files.
-        with locked(f"{locks}/{digest(repr((target, route.to)).encode())}"):
+        with locked(f"{locks}/{digest(repr((target, route.key)).encode())}"):
+            is_first = True
             while True:
                 try:
-                    source, listed, busy = route.list()
+                    listing = route.list(is_first)
+                    listed, is_first = listing.items, False
                     skipped = {
                         item["path"]
                         for item in listed
@@ -165,7 +180,8 @@ class Transfers(Base):
                     listed = [item for item in listed if item["path"] not in skipped]
                     sent_before = copier.bytes_sent
                     try:
-                        copier.copy(source, [item for item in listed if item["path"] not in busy])
+                        idle = [item for item in listed if item["path"] not in listing.busy]
+                        copier.copy(listing.source, listing.sink, idle, listing.surveyed)
                     finally:
                         self.reporter.progress_ended()
                         if copier.bytes_sent > sent_before:
@@ -182,7 +198,7 @@ class Transfers(Base):
         return Transfer(
             run=run,
             target=target,
-            destination=route.to["root"],
+            destination=listing.root,
             files=len(copier.done),
             bytes=sum(item["size"] for item in copier.done.values()),
             files_sent=len(copier.copied),

@@ -89,9 +89,7 @@ class Watching(Sweeps):
         return self._whole(stop, known if known and known["gang"] else stop(nodes[0], match["id"]))
 
     def _whole(self, verb: Callable[[str, str], Run], run: Run) -> Run:
-        """The run; or, if it is a member of a job that spans containers, that job after `verb` on
-        each member.
-        """
+        """The run; or the job that spans containers which it is part of, after `verb` on each member."""
         if not run["gang"]:
             return run
         from orchestrator.client import gangs

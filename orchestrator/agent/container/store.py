@@ -105,9 +105,10 @@ class Store:
                 folders.add(folder)
                 with contextlib.suppress(SnapshotIncomplete):
                     for entry in trees.read_folder(self.load, folder).values():
-                        pending.append(entry.content) if entry.kind == trees.FOLDER else chunks.update(
-                            entry.objects()
-                        )
+                        if entry.kind == trees.FOLDER:
+                            pending.append(entry.content)
+                        else:
+                            chunks.update(entry.objects())
         return folders | chunks
 
     def collect(self, needed: set[str], is_due: Callable[[str], bool], dry_run: bool) -> tuple[int, int]:

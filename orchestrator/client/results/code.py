@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
@@ -18,11 +19,13 @@ _BATCH_BYTES = 2 << 20  # `snapshots.get` answers up to twice this in full
 _NAMES_AT_ONCE = 5000
 
 
+def _objects_in(reply: Reply) -> list[bytes]:
+    payload = io.BytesIO(reply.payload)
+    return [payload.read(size) for size in conform(reply.result, list[int])]
+
+
 def _split(reply: Reply, names: list[str]) -> list[bytes]:
-    objects, offset = [], 0
-    for size in conform(reply.result, list[int]):
-        objects.append(reply.payload[offset : offset + size])
-        offset += size
+    objects = _objects_in(reply)
     if not objects or list(map(trees.digest, objects)) != names[: len(objects)]:
         raise SnapshotIncomplete("The target's copy of the snapshot is damaged.")
     return objects
@@ -42,6 +45,11 @@ class Code:
             found = _split(self._container.ask("snapshots.get", names=wanted[:_NAMES_AT_ONCE]), wanted)
             self.objects.update(zip(wanted, found, strict=False))
             wanted = wanted[len(found) :]
+
+    def since(self, old: str | None, largest_file: int) -> dict[str, bytes]:
+        """As many of the objects that differ as come in one reply."""
+        reply = self._container.ask("snapshots.between", old=old, new=self.snapshot, largest=largest_file)
+        return {trees.digest(data): data for data in _objects_in(reply)}
 
     def subfolders(self, folder: str | None) -> dict[str, str]:
         entries = trees.read_folder(self.objects.__getitem__, folder)
@@ -87,8 +95,15 @@ def _remove(path: str) -> None:
         shutil.rmtree(path) if os.path.isdir(path) and not os.path.islink(path) else os.unlink(path)
 
 
-def changes(old: Code, new: Code) -> list[trees.Change]:
-    """Fetches only the folders that differ, a level at a time."""
+def changes(old: Code, new: Code, largest_file: int = 0) -> list[trees.Change]:
+    """Fetches only the folders that differ: at once if one container has both, else a level at a time.
+
+    Changed files of up to `largest_file` bytes may come along.
+    """
+    if old.snapshot != new.snapshot:
+        ahead = new.since(old.snapshot, largest_file)
+        old.objects.update(ahead)
+        new.objects.update(ahead)
     pairs = [(old.snapshot, new.snapshot)]
     while pairs := [pair for pair in pairs if pair[0] != pair[1]]:
         old.fetch(pair[0] for pair in pairs)

@@ -97,7 +97,10 @@ def code_changes(old: Code, new: Code) -> list[FileChange]:
     def as_file(entry: trees.Entry | None) -> trees.Entry | None:
         return entry if entry and entry.kind != trees.FOLDER else None
 
-    every = (trees.Change(path, as_file(was), as_file(now)) for path, was, now in changes(old, new))
+    every = (
+        trees.Change(path, as_file(was), as_file(now))
+        for path, was, now in changes(old, new, MAX_PATCH_BYTES)
+    )
     files = [change for change in every if change.old or change.new]
     small = [c for c in files if all(entry.size <= MAX_PATCH_BYTES for entry in (c.old, c.new) if entry)]
     shown = small[:MAX_PATCHES]

@@ -17,12 +17,13 @@ from orchestrator.protocol.trees import digest
 T = TypeVar("T")
 End = Callable[[str, Iterable[Question]], Iterator[Reply]]  # answers one kind of question, in order
 Wanted = tuple[Item, Standing]
+Surveyed = dict[str, Standing | None]  # by path; None for what is up to date
 _HASHES_AT_ONCE = 20_000
 _FILE_OVERHEAD_BYTES = 4096  # keeps a batch of empty files to a few hundred
 
 
-def _one_each(reply: Reply, shape: type[list[T]], count: int) -> list[T]:
-    answers = conform(reply.result, shape)
+def _one_each(result: object, shape: type[list[T]], count: int) -> list[T]:
+    answers = conform(result, shape)
     if len(answers) != count:
         raise Malformed("The target's reply is malformed.", "`orchestrator doctor` checks the target.")
     return answers
@@ -36,21 +37,32 @@ def _arrival(wanted: Wanted, how: Any, hashes: Iterable[str] = ()) -> Arrival:
     return Arrival(item=wanted[0], replaces=wanted[1]["stamp"], whole=items.whole_of(hashes), how=how)
 
 
+def fits_one_survey(listed: list[Item]) -> bool:
+    return len(_by_hashes(listed, lambda item: item)) <= 1
+
+
+def standings_in(result: object, listed: list[Item]) -> Surveyed:
+    found = _one_each(result, list[Standing | None], len(listed))
+    return {item["path"]: standing for item, standing in zip(listed, found, strict=True)}
+
+
 class Copier:
     """What it has done adds up over several tries."""
 
-    def __init__(self, sink: End, force: bool, progress: Callable[[int, int], None]) -> None:
+    _sink: End
+
+    def __init__(self, force: bool, progress: Callable[[int, int], None]) -> None:
         self.done: dict[str, Item] = {}  # now the same at both ends
         self.copied: set[str] = set()
         self.kept: set[str] = set()
         self.bytes_sent = 0
-        self._sink = sink
         self._force = force
         self._progress = progress
 
-    def copy(self, source: End, listed: list[Item]) -> None:
+    def copy(self, source: End, sink: End, listed: list[Item], surveyed: Surveyed) -> None:
         """Items that are then neither `done` nor `kept` changed while they were read."""
-        wanted = self._survey([item for item in listed if not self.is_dealt_with(item)])
+        self._sink = sink
+        wanted = self._survey([item for item in listed if not self.is_dealt_with(item)], surveyed)
         wanted = self._without_equals(source, wanted)
         self.kept.update(item["path"] for item, standing in wanted if standing["state"] != "free")
         wanted = [entry for entry in wanted if entry[1]["state"] == "free"]
@@ -64,18 +76,14 @@ class Copier:
     def is_dealt_with(self, item: Item) -> bool:
         return item["path"] in self.done or item["path"] in self.kept
 
-    def _survey(self, listed: list[Item]) -> list[Wanted]:
-        groups, wanted = _by_hashes(listed, lambda item: item), []
+    def _survey(self, listed: list[Item], surveyed: Surveyed) -> list[Wanted]:
+        standings = dict(surveyed)
+        groups = _by_hashes((item for item in listed if item["path"] not in surveyed), lambda item: item)
         replies = self._sink("survey", (({"listed": group, "force": self._force}, b"") for group in groups))
         for group, reply in zip(groups, replies, strict=True):
-            for item, standing in zip(
-                group, _one_each(reply, list[Standing | None], len(group)), strict=True
-            ):
-                if standing:
-                    wanted.append((item, standing))
-                else:
-                    self.done[item["path"]] = item
-        return wanted
+            standings.update(standings_in(reply.result, group))
+        self.done.update((item["path"], item) for item in listed if not standings[item["path"]])
+        return [(item, standing) for item in listed if (standing := standings[item["path"]])]
 
     def _without_equals(self, source: End, wanted: list[Wanted]) -> list[Wanted]:
         """Takes out files whose stamps differ and whose bytes do not, and those that are changing."""
@@ -86,7 +94,9 @@ class Copier:
         )
         left, arrivals = [entry for entry in wanted if not entry[1]["comparable"]], []
         for group, reply in zip(groups, source("compare", questions), strict=True):
-            for entry, same in zip(group, _one_each(reply, list[bool | None], len(group)), strict=True):
+            for entry, same in zip(
+                group, _one_each(reply.result, list[bool | None], len(group)), strict=True
+            ):
                 if same is False:
                     left.append(entry)
                 else:
@@ -137,7 +147,9 @@ class Copier:
             for reply in source("read", reads()):
                 batch = asked.popleft()
                 good, sent, arrivals = [], [], []
-                for piece, found in zip(batch, _one_each(reply, list[str | None], len(batch)), strict=True):
+                for piece, found in zip(
+                    batch, _one_each(reply.result, list[str | None], len(batch)), strict=True
+                ):
                     path = piece["item"]["path"]
                     if found is None:
                         changed.add(path)

@@ -10,11 +10,10 @@ from collections.abc import Callable
 from typing import NamedTuple, TypedDict
 
 from orchestrator.client.results.container import Container
-from orchestrator.client.results.copier import End
+from orchestrator.client.results.copier import End, Surveyed, fits_one_survey, standings_in
 from orchestrator.protocol.copying import items, sending
-from orchestrator.protocol.copying.items import Item
+from orchestrator.protocol.copying.items import Item, Standing
 from orchestrator.protocol.copying.receiving import Destination, Receiver
-from orchestrator.protocol.errors import UsageError
 from orchestrator.protocol.frames import Reply
 from orchestrator.protocol.shapes import Malformed, conform
 
@@ -23,14 +22,16 @@ _MAX_LISTING_BYTES = 128 << 20
 
 class Listing(NamedTuple):
     source: End
+    sink: End
+    root: str  # the folder that the sink writes to
     items: list[Item]
     busy: set[str]
+    surveyed: Surveyed
 
 
 class Route(NamedTuple):
-    to: Destination
-    sink: End
-    list: Callable[[], Listing]
+    key: str  # equal for copies that may share partial files
+    list: Callable[[bool], Listing]  # given whether this is the first try
 
 
 class _Outputs(TypedDict):
@@ -40,9 +41,9 @@ class _Outputs(TypedDict):
 
 
 class _Location(TypedDict):
-    path: str
-    is_folder: bool
-    exists: bool
+    root: str
+    renamed: str
+    standings: list[Standing | None]
 
 
 def _there(container: Container, **shared: object) -> End:
@@ -76,45 +77,51 @@ def unpack_listing(payload: bytes) -> list[Item]:
 
 
 def from_run(
-    container: Container, run: str, pattern: str | None, folder: str, home: str, notice: Callable[[str], None]
+    container: Container,
+    run: str,
+    pattern: str | None,
+    outputs: Reply | None,
+    folder: str,
+    home: str,
+    notice: Callable[[str], None],
 ) -> Route:
-    to = Destination(root=folder, origin=run)
-    receiver, say_once = Receiver(home, to), functools.cache(notice)
+    """`outputs` is the container's first listing, if that has come already."""
+    receiver = Receiver(home, Destination(root=folder, origin=run))
+    sink, say_once = _here(survey=receiver.survey, write=receiver.write), functools.cache(notice)
 
-    def listing() -> Listing:
-        reply = container.ask("transfers.outputs", run=run, pattern=pattern)
+    def listing(is_first: bool) -> Listing:
+        reply = (is_first and outputs) or container.ask("transfers.outputs", run=run, pattern=pattern)
         found = conform(reply.result, _Outputs)
         if found["holder"] != run:
             say_once(
                 f"Run {found['holder'][:20]} resumed {run}, so these are the files as that run has them."
             )
-        return Listing(
-            _there(container, root=found["root"]), unpack_listing(reply.payload), set(found["busy"])
-        )
+        source = _there(container, root=found["root"])
+        return Listing(source, sink, folder, unpack_listing(reply.payload), set(found["busy"]), {})
 
-    return Route(to, _here(survey=receiver.survey, write=receiver.write), listing)
+    return Route(f"{run} {folder}", listing)
 
 
-def to_target(container: Container, source: str, destination: str) -> Route:
+def to_target(container: Container, source: str, destination: str, force: bool) -> Route:
     """`source` is a full path, with its final slash if it was given one."""
-    found = conform(container.ask("transfers.locate", path=destination).result, _Location)
-    if not os.path.isabs(found["path"]):
-        raise Malformed("The target's reply is malformed.", "`orchestrator doctor` checks the target.")
-    name, is_folder = os.path.basename(source), os.path.isdir(source)
-    inside = destination.endswith("/") or (found["is_folder"] and not is_folder)
-    if found["exists"] and not found["is_folder"] and (is_folder or inside):
-        raise UsageError(f"{destination} is a file on the target.", "Choose a folder.")
-    path = os.path.normpath(os.path.join(found["path"], name) if inside else found["path"])
-    root, renamed = (path, "") if is_folder else os.path.split(path)
+    origin, is_folder = f"{os.uname().nodename}:{os.path.realpath(source)}", os.path.isdir(source)
     source_root, start = (source, "") if is_folder else os.path.split(source)
+    query = {"path": destination, "name": os.path.basename(source), "is_folder": is_folder, "origin": origin}
     sender = _here(
         read=functools.partial(sending.read, source_root),
         compare=functools.partial(sending.compare, source_root),
     )
 
-    def listing() -> Listing:
+    def listing(is_first: bool) -> Listing:
         listed = sending.within_limits(sending.walk(source_root, start))
-        return Listing(sender, [{**item, "path": renamed or item["path"]} for item in listed], set())
+        # Not on a later try: a survey would make partial files for what has arrived.
+        early = listed if is_first and fits_one_survey(listed) else []
+        found = conform(
+            container.ask("transfers.locate", listed=early, force=force, **query).result, _Location
+        )
+        listed = [{**item, "path": found["renamed"] or item["path"]} for item in listed]
+        sink = _there(container, to=Destination(root=found["root"], origin=origin))
+        surveyed = standings_in(found["standings"], listed[: len(early)])
+        return Listing(sender, sink, found["root"], listed, set(), surveyed)
 
-    to = Destination(root=root, origin=f"{os.uname().nodename}:{os.path.realpath(source)}")
-    return Route(to, _there(container, to=to), listing)
+    return Route(origin, listing)

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import zlib
-from collections import deque
-from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
+
+from isal import isal_zlib  # writes zlib's format, three times as fast
 
 from orchestrator.client.snapshot.scan import Snapshot
 from orchestrator.protocol import trees
 from orchestrator.protocol.errors import OrchestratorError
-
-_PACK_BYTES = 1 << 20
-_PACKERS = 4
 
 
 class FileChanged(OrchestratorError):
@@ -71,32 +67,6 @@ def pack(objects: list[bytes]) -> tuple[dict[str, Any], bytes]:
     data = b"".join(objects)
     # Weights and archives do not shrink, and trying is slower than sending them.
     middle = data[len(data) // 2 :][:16384]
-    compressed = len(data) > 4096 and len(zlib.compress(middle, 1)) < 0.7 * len(middle)
+    compressed = len(data) > 4096 and len(isal_zlib.compress(middle, 1)) < 0.7 * len(middle)
     arguments = {"sizes": [len(item) for item in objects], "compressed": compressed, "commit": []}
-    return arguments, zlib.compress(data, 1) if compressed else data
-
-
-def packed(snapshot: Snapshot, groups: Iterable[list[Piece]]) -> Iterator[tuple[dict[str, Any], bytes]]:
-    """In order, a few at a time: compressing is most of a first deploy, and does not hold the GIL."""
-    from concurrent.futures import Future, ThreadPoolExecutor
-
-    with ThreadPoolExecutor(_PACKERS) as pool:
-        ahead = deque[Future[tuple[dict[str, Any], bytes]]]()
-        for group in groups:
-            ahead.append(pool.submit(pack, [read(snapshot, piece) for piece in group]))
-            if len(ahead) > _PACKERS:
-                yield ahead.popleft().result()
-        yield from (future.result() for future in ahead)
-
-
-def batches(wanted: Iterable[Piece]) -> Iterator[list[Piece]]:
-    batch: list[Piece] = []
-    size = 0
-    for piece in wanted:
-        batch.append(piece)
-        size += piece.size
-        if size >= _PACK_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+    return arguments, isal_zlib.compress(data, 1) if compressed else data

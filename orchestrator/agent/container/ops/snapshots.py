@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import TYPE_CHECKING
 
+from orchestrator.protocol import trees
+from orchestrator.protocol.errors import SnapshotIncomplete
 from orchestrator.protocol.frames import Reply
 from orchestrator.protocol.records import Place
 from orchestrator.protocol.server import operation
@@ -46,3 +49,25 @@ def get(agent: ContainerAgent, place: Place, names: list[str]) -> Reply:
         objects.append(store.load(names[len(objects)]))
         size += len(objects[-1])
     return Reply([len(data) for data in objects], b"".join(objects))
+
+
+@operation
+def between(agent: ContainerAgent, place: Place, old: str | None, new: str, largest: int) -> Reply:
+    """As `get`, for the folders that differ and the changed files up to a size. It may leave some out."""
+    store, size = agent.store(place), 0
+    objects: dict[str, bytes] = {}
+
+    def load(name: str) -> bytes:
+        nonlocal size
+        objects[name] = store.load(name)
+        size += len(objects[name])
+        return objects[name]
+
+    with contextlib.suppress(SnapshotIncomplete):
+        for change in trees.changes(load, old, new):
+            if size >= _BATCH_BYTES:
+                break
+            for entry in (change.old, change.new):
+                for name in entry.objects() if entry and 0 < entry.size <= largest else ():
+                    load(name)
+    return Reply([len(data) for data in objects.values()], b"".join(objects.values()))

@@ -12,6 +12,7 @@ from orchestrator.agent.container.outputs import Outputs, being_written
 from orchestrator.protocol.copying import sending
 from orchestrator.protocol.copying.items import Arrival, Item, Piece
 from orchestrator.protocol.copying.receiving import Destination, Receiver
+from orchestrator.protocol.errors import UsageError
 from orchestrator.protocol.frames import Reply
 from orchestrator.protocol.records import Place
 from orchestrator.protocol.server import operation
@@ -46,11 +47,30 @@ def compare(
 
 
 @operation
-def locate(agent: ContainerAgent, place: Place, path: str) -> dict[str, object]:
-    """Where a destination really is. One that starts with the name of a link is where jobs see that."""
+def locate(
+    agent: ContainerAgent,
+    place: Place,
+    path: str,
+    name: str,
+    is_folder: bool,
+    origin: str,
+    listed: list[Item],
+    force: bool,
+) -> dict[str, object]:
+    """Where the file or folder `name` goes when it is pushed to `path`, and a survey of `listed` there.
+
+    A path that starts with the name of a link is where jobs see that.
+    """
     first, _, rest = path.partition("/")
     actual = os.path.realpath(environment.from_home(f"{place['links'].get(first, first)}/{rest}"))
-    return {"path": actual, "is_folder": os.path.isdir(actual), "exists": os.path.exists(actual)}
+    inside = path.endswith("/") or (os.path.isdir(actual) and not is_folder)
+    if os.path.exists(actual) and not os.path.isdir(actual) and (is_folder or inside):
+        raise UsageError(f"{path} is a file on the target.", "Choose a folder.")
+    actual = os.path.normpath(os.path.join(actual, name) if inside else actual)
+    root, renamed = (actual, "") if is_folder else os.path.split(actual)
+    listed = [{**item, "path": renamed or item["path"]} for item in listed]
+    standings = survey(agent, place, Destination(root=root, origin=origin), listed, force).result
+    return {"root": root, "renamed": renamed, "standings": standings}
 
 
 @operation

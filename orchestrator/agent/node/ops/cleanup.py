@@ -111,6 +111,8 @@ def remove(node: Node, ids: list[str], who: Who, any_owner: bool, dry_run: bool)
             raise OrchestratorError(
                 f"{item_id} is still needed by {holder}.", "Wait for that to end, or stop it."
             )
+    if not dry_run and len({site_of(place_of(record)) for record in records}) > 1:
+        _delete(node, records, dry_run=True)  # each container checks only its own
     removals = _delete(node, records, dry_run)
     for batch_id in [] if dry_run else batches:
         _forget_batch(state, batch_id)

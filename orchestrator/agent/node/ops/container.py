@@ -34,8 +34,8 @@ def about_run(
 
 
 @operation
-def with_run(node: Node, run: str, who: Who, op: str, args: dict[str, Any]) -> Reply:
-    """As `about_run`, but the run comes back beside the answer; alone, if it has not started."""
-    found = view(node.state.runs.get(history.run_id(node.state, run, who)))
-    answer = about_run(node, found["id"], who, op, args) if found["started"] else Reply(None)
-    return Reply([found, answer.result], answer.payload)
+def with_record(node: Node, run: str, who: Who, op: str, args: dict[str, Any]) -> Reply:
+    """As `about_run`, but the record comes back beside the answer; alone, if the run has not started."""
+    record = node.state.runs.get(history.run_id(node.state, run, who))
+    answer = about_run(node, record["id"], who, op, args) if view(record)["started"] else Reply(None)
+    return Reply([record, answer.result], answer.payload)
