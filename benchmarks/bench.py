@@ -1,6 +1,4 @@
-"""What the control plane's benchmarks share: a lab, a researcher, the peers' open SSH connection,
-and a stopwatch.
-"""
+"""What the benchmarks share: a lab, a researcher, the peers' open SSH connection, and a stopwatch."""
 
 import contextlib
 import os
@@ -98,9 +96,7 @@ class Bench:
         return Client(cwd=self.person.project)
 
     def make_project(self, files: int, file_bytes: int = 20_000) -> None:
-        """Committed source files of uneven sizes, twenty to a folder, with a copy in the
-        container for the peers.
-        """
+        """Committed files of uneven sizes, twenty to a folder. The peers get a copy in the container."""
         dice = random.Random(files)
         text = Path(statistics.__file__).read_bytes() * 8
         for number in range(files - 1):

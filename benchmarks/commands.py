@@ -20,6 +20,7 @@ from benchmarks.bench import Bench, Step, bench, header, medians, nothing, row, 
 
 MESSAGE = "Detected that you are using FX to symbolically trace"
 LOG_MEGABYTES = 1000
+_EMPTY_VENV = "/root/empty-venv"
 
 
 class Case(NamedTuple):
@@ -36,16 +37,18 @@ def cases(rig: Bench) -> list[Case]:
     (torch,) = venv.glob("lib/*/site-packages/torch")
     person.write(
         "fail.py",
-        "import os\nfor n in range(99): print(f'loss={n}')\n"
-        "open('out', "
-        "'w').write('x')\nos.environ['NOPE']\n",
+        "import os\nfor n in range(99): print(f'loss={n}')\nopen('out', 'w')\nos.environ['NOPE']\n",
     )
     person.write(
         "sweep.yaml",
         "- sweep: {name: s, command: 'echo loss={x}', parameters: {x: [1, 2, 3, 4]}, minimize: loss}",
     )
     client.play("sweep.yaml")
+    person.write("one.yaml", "- run: {command: python job.py}")
+    person.write("requirements.txt", "")
+    client.env_sync(venv=_EMPTY_VENV)
     for name in ("older", "failed"):
+        person.write("pkg0/sub0/changed.py", f"NAME = {name!r}\n")
         failed = client.wait(client.run(["python", "fail.py"], name=name))
     folder = f"/root/.local/state/pct-orchestrator/runs/{failed['id']}"
     client.run(["sh", "-c", "exec python -c 'import time; time.sleep(9999)' sleeper"], name="live")
@@ -68,6 +71,10 @@ def cases(rig: Bench) -> list[Case]:
     def finished() -> None:
         client.wait(client.run(["true"], name="spent"))
         time.sleep(0.5)
+
+    def in_shell() -> None:
+        with client.shell(["uname"]) as session:
+            list(session.output())
 
     def clear() -> None:
         shutil.rmtree(scratch, ignore_errors=True)
@@ -139,6 +146,18 @@ def cases(rig: Bench) -> list[Case]:
             ["gc", "-t", "a", "--dry-run"], lambda: client.gc(target="a", dry_run=True), "du -s /root/.local"
         ),
         Case(["sweep", "show", "s"], lambda: client.sweep_show("s"), f"tail -qn1 {log}"),
+        Case(["play", "one.yaml"], lambda: client.play("one.yaml", follow=bytes), job, edit, upload=True),
+        Case(["shell", "--", "uname"], in_shell, "uname"),
+        Case(
+            ["env", "sync", "--venv", _EMPTY_VENV],
+            lambda: client.env_sync(venv=_EMPTY_VENV),
+            f"{venv}/bin/uv pip install --no-cache -p {_EMPTY_VENV} -r /dev/null",
+        ),
+        Case(
+            ["doctor", "-t", "a"],
+            lambda: client.doctor("a"),
+            f"df / /dev/shm; {venv}/bin/python -c 'import torch; torch.cuda.is_available()'",
+        ),
     ]
 
 
@@ -199,7 +218,7 @@ def race(rig: Bench, case: Case, repeats: int) -> None:
         rig.person("disconnect")
 
     cold = medians({"expert": expert(rig, case, cold=True), "CLI": ours}, max(1, repeats // 3), chill)
-    name = " ".join(case.words[: 2 if case.words[0] in ("src", "sweep") else 1])
+    name = " ".join(case.words[: 2 if case.words[0] in ("src", "sweep", "env") else 1])
     target = 3 if name in ("src grep", "src locate") else 2
     faster = verdict(warm["expert"] / warm["CLI"], target), verdict(cold["expert"] / cold["CLI"], 1)
     row(
