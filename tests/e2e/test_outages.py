@@ -1,8 +1,10 @@
 """Runs outlive links, agents, containers' stops and reboots, and say truthfully what became of them."""
 
+import contextlib
 import signal
 import time
 
+import psutil
 import pytest
 
 from tests.researcher import until
@@ -135,8 +137,9 @@ def test_the_watchdog_restarts_the_scheduler(orch, lab):
     orch("disconnect")
 
     def schedulers():
-        both = [process for process in lab.processes() if "scheduler" in process.cmdline()]
-        return [process for process in both if process.parent() in both]
+        both = [process for process, words in lab.command_lines().items() if "scheduler" in words]
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return [process for process in both if process.parent() in both]
 
     until(schedulers)[0].kill()
     lab.in_container(200, "touch /tmp/go")

@@ -148,9 +148,7 @@ def test_secrets_reach_a_queued_job_and_no_file_on_disk(orch, lab):
     orch("stop", holder)
     orch.await_output(run, "14 plain")
     until(lambda: not lab.on_node("ls /run/lock/pct-orchestrator-secrets-0").stdout)
-    assert not any(
-        "hunter2" in " ".join(process.cmdline()) for process in lab.processes() if process.is_running()
-    )
+    assert not any("hunter2" in " ".join(words) for words in lab.command_lines().values())
     for folder in (lab.node_path("/root/.local"), lab.container_path(200, "/root/.local"), orch.home):
         assert not any(b"hunter2" in path.read_bytes() for path in folder.rglob("*") if path.is_file())
     shown = orch.json("show", run)

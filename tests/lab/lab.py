@@ -151,6 +151,13 @@ class Lab:
         """Those of the node and its containers, under this machine's pids."""
         return self._node.processes()
 
+    def command_lines(self) -> dict[psutil.Process, list[str]]:
+        found = {}
+        for process in self.processes():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                found[process] = process.cmdline()
+        return found
+
     def pct_calls(self) -> int:
         return (self._node.root / LAB_FOLDER / "pct-calls").stat().st_size
 
