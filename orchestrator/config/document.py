@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import difflib
 import math
+import re
 from collections.abc import Collection, Iterator
 from typing import TypeVar
 
@@ -19,6 +20,7 @@ from orchestrator.protocol.units import parse_duration
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 20
 _MAX_VALUES = 500_000  # aliases can make a small file unfold without end
+_NULL = "tag:yaml.org,2002:null"
 _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 Word = TypeVar("Word", bound=str)
 
@@ -57,7 +59,7 @@ class Item:
 
     @property
     def is_null(self) -> bool:
-        return self.node.tag.endswith(":null")
+        return self.node.tag == _NULL
 
     @property
     def is_mapping(self) -> bool:
@@ -67,14 +69,18 @@ class Item:
     def is_list(self) -> bool:
         return isinstance(self.node, yaml.SequenceNode)
 
+    @property
+    def is_bare(self) -> bool:
+        """One value, without quotes."""
+        return isinstance(self.node, yaml.ScalarNode) and not self.node.style
+
     def text(self) -> str:
         if not isinstance(self.node, yaml.ScalarNode):
             hint = 'Put quotes around a value that starts with a brace: "{name}".' if self.is_mapping else ""
-            raise self.error(
-                f"`{self.name}` takes one value, not a {'mapping' if self.is_mapping else 'list'}.", hint
-            )
+            kind = "mapping" if self.is_mapping else "list"
+            raise self.error(f"`{self.name}` takes one value, not a {kind}.", hint)
         value: str = self.node.value
-        if not self.node.style and value.startswith(("\u201c", "\u2018")):
+        if self.is_bare and value.startswith(("\u201c", "\u2018")):
             raise self.error(
                 f"`{self.name}` has curly quotes, which YAML takes for text.", "Use straight quotes."
             )
@@ -188,24 +194,35 @@ def read_file(path: str) -> bytes:
     return data
 
 
+def _syntax_hint(error: yaml.MarkedYAMLError) -> str:
+    text = (error.problem_mark and error.problem_mark.buffer) or ""
+    if "\\t" in str(error.problem):
+        return "Indent with spaces, not tabs."
+    if "'`'" in str(error.problem):
+        return "Remove the ``` lines of the page that it was copied from, or put quotes around the value."
+    if found := re.search(r"(?m)(?:^ *-?|:)\xa0", text):
+        line = text.count("\n", 0, found.start()) + 1
+        return f"Line {line} has a no-break space, which YAML takes for text. Type a plain one."
+    return "Check the indentation, and put quotes around values that hold `: `, `#`, braces or `*`."
+
+
+def _check_depth(data: bytes, file: str) -> None:
+    """Before composing, which recurses."""
+    depth = 0
+    for event in yaml.parse(data, yaml.SafeLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH:
+            raise UsageError(f"{file} nests more than {MAX_DEPTH} levels deep.", "Check its brackets.")
+
+
 def parse(data: bytes, file: str, name: str) -> Item:
     try:
-        depth = 0
-        for event in yaml.parse(data, yaml.SafeLoader):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > MAX_DEPTH:
-                raise UsageError(f"{file} nests more than {MAX_DEPTH} levels deep.", "Check its brackets.")
-        documents = [
-            node for node in yaml.compose_all(data, yaml.SafeLoader) if not node.tag.endswith(":null")
-        ]
+        _check_depth(data, file)
+        documents = [node for node in yaml.compose_all(data, yaml.SafeLoader) if node.tag != _NULL]
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
-        hint = "Indent with spaces, not tabs." if "\\t" in str(error.problem) else (
-            "Check the indentation, and put quotes around values that hold `: `, `#`, braces or `*`."
-        )  # fmt: skip
-        raise UsageError(
-            f"{file}:{mark.line + 1 if mark else 1}: This is not valid YAML: {error.problem}.", hint
-        ) from None
+        place = f"{file}:{mark.line + 1 if mark else 1}"
+        raise UsageError(f"{place}: This is not valid YAML: {error.problem}.", _syntax_hint(error)) from None
     except yaml.YAMLError:
         raise UsageError(
             f"{file} is not UTF-8 text, or holds a control character.", "Save it as UTF-8."
@@ -214,9 +231,5 @@ def parse(data: bytes, file: str, name: str) -> Item:
         raise UsageError(
             f"{file}:{documents[1].start_mark.line + 1}: A second document begins.", "Remove the `---`."
         )
-    root = (
-        documents[0]
-        if documents
-        else yaml.ScalarNode("tag:yaml.org,2002:null", "", yaml.Mark(file, 0, 0, 0, None, 0))
-    )
+    root = documents[0] if documents else yaml.ScalarNode(_NULL, "", yaml.Mark(file, 0, 0, 0, None, 0))
     return Item(root, name, file, iter(range(_MAX_VALUES)))

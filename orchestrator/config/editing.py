@@ -64,9 +64,9 @@ def _lines(mapping: Mapping[str, Value], column: int) -> Iterator[str]:
 
 def _is_null(span: _Span) -> bool:
     event = span.event
-    return (
-        isinstance(event, yaml.ScalarEvent) and not event.style and event.value.lower() in ("", "~", "null")
-    )
+    if not isinstance(event, yaml.ScalarEvent) or event.style:
+        return False
+    return event.value.lower() in ("", "~", "null")
 
 
 class Editor:
@@ -113,7 +113,8 @@ class Editor:
                 self._splice(span.start, span.end, "")
                 self._add_lines(key.end, value, key.column + 2)
             else:
-                self._splice(span.start, span.end, " " * (span.start == span.end) + _inline(value))
+                gap = " " if span.start == span.end else ""  # an empty value starts right at the colon
+                self._splice(span.start, span.end, gap + _inline(value))
             return
         assert isinstance(value, Mapping)
         if span is None:

@@ -62,8 +62,9 @@ def find(explicit: str | None, cwd: str) -> str | None:
     if chosen := explicit or os.environ.get("ORCHESTRATOR_INVENTORY"):
         return os.path.join(cwd, os.path.expanduser(chosen))
     while not os.path.isfile(path := os.path.join(cwd, FILE_NAME)):
-        if cwd == (cwd := os.path.dirname(cwd)):
+        if os.path.dirname(cwd) == cwd:
             return user_file() if os.path.isfile(user_file()) else None
+        cwd = os.path.dirname(cwd)
     return path
 
 
@@ -102,8 +103,10 @@ def select(inventory: Inventory, name: str | None) -> list[Target]:
                 f"Add one, or choose with -t: {', '.join(inventory['targets'])}.",
             )
         name = next(iter(inventory["targets"]), LOCAL)
-    if chosen := [targets[name]] if name in targets else [t for t in targets.values() if name in t["groups"]]:
-        return chosen
+    if name in targets:
+        return [targets[name]]
+    if members := [target for target in targets.values() if name in target["groups"]]:
+        return members
     from orchestrator.config.document import likely
 
     known = [*targets, *sorted({group for target in targets.values() for group in target["groups"]})]

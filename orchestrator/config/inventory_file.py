@@ -25,10 +25,10 @@ def split_address(address: str) -> Endpoint:
     user, _, host = address.removeprefix("ssh://").rstrip("/").rpartition("@")
     port = None
     if found := re.fullmatch(r"(?:\[(.+)\]|([^:]+))(?::(\d+))?", host):
-        host, port = found[1] or found[2], found[3] and int(found[3])
-    if not re.fullmatch(r"[\w.:%][\w.:%+-]*", host) or not 0 < (port or 22) < 65536:
+        host, port = found[1] or found[2], int(found[3]) if found[3] else None
+    if not re.fullmatch(r"[\w.:%][\w.:%+-]*", host) or (port is not None and not 0 < port < 65536):
         raise ValueError(f"{address!r} is not a host name, an address or an SSH alias")
-    return {**endpoint(host), "user": user or None, "port": port or None}
+    return {**endpoint(host), "user": user or None, "port": port}
 
 
 def _node(name: str, item: Item, folder: str) -> Endpoint:
@@ -36,9 +36,8 @@ def _node(name: str, item: Item, folder: str) -> Endpoint:
     try:
         node = split_address(fields["host"].word() if "host" in fields else name)
     except ValueError as error:
-        raise fields.get("host", item).error(
-            f"{error}.", "Give the name that you would give to ssh."
-        ) from None
+        host = fields.get("host", item)
+        raise host.error(f"{error}.", "Give the name that you would give to ssh.") from None
     if "user" in fields:
         node["user"] = fields["user"].word()
     if "port" in fields:
@@ -101,14 +100,24 @@ def _target(name: str, item: Item, nodes: list[str]) -> Target:
     return target
 
 
+def _web_host(url: str) -> str | None:
+    try:
+        parts = urllib.parse.urlsplit(url)
+        sound = parts.scheme in ("http", "https") and parts.port != 0 and not re.search(r"\s", url)
+    except ValueError:
+        return None
+    return parts.hostname if sound else None
+
+
 def _webhook(item: Item) -> Webhook:
     fields = item.fields(("url", "events", "format")) if item.is_mapping else {"url": item}
     url = fields["url"].word() if "url" in fields else ""
-    if not re.fullmatch(r"https?://[^\s/\[\]]+(/\S*)?|https?://\[[\da-f:]+\]\S*", url, re.IGNORECASE):
+    if not (host := _web_host(url)):
         raise fields.get("url", item).error("`notify` needs a `url` that starts with https:// or http://.")
-    host = urllib.parse.urlsplit(url).hostname or ""
-    guessed = [style for style in _FORMATS if style in host or style == "json"]
-    style = fields["format"].choice(_FORMATS) if "format" in fields else guessed[0]
+    if "format" in fields:
+        style = fields["format"].choice(_FORMATS)
+    else:
+        style = next((known for known in _FORMATS if known in host), "json")
     events: list[Event] = ["failed", "alert", "sweep-finished"]
     if "events" in fields:
         events = [event.choice(get_args(Event)) for event in fields["events"].words()]
@@ -120,7 +129,8 @@ def parse(data: bytes, path: str) -> Inventory:
         ("default", "nodes", "targets", "notify", "max_snapshot_mb")
     )
     inventory, folder = empty(path), os.path.dirname(path)
-    for name, item in fields["nodes"].entries().items() if "nodes" in fields else ():
+    nodes = fields["nodes"].entries() if "nodes" in fields else {}
+    for name, item in nodes.items():
         if name == LOCAL:
             raise item.error("The node name `local` means this machine.", "Choose another.")
         inventory["nodes"][name] = _node(name, item, folder)
@@ -129,10 +139,9 @@ def parse(data: bytes, path: str) -> Inventory:
         name: _target(name, item, list(inventory["nodes"])) for name, item in listed.items()
     }
     groups = {group for target in inventory["targets"].values() for group in target["groups"]}
-    for name in groups & {LOCAL, *listed}:
-        raise listed.get(name, fields["targets"]).error(
-            f"{name!r} is both a target and a group.", "Rename one."
-        )
+    if clashes := sorted(groups & {LOCAL, *listed}):
+        item = listed.get(clashes[0], fields["targets"])
+        raise item.error(f"{clashes[0]!r} is both a target and a group.", "Rename one.")
     if "default" in fields:
         default = inventory["default"] = fields["default"].word()
         if default not in (known := [*listed, *sorted(groups), LOCAL]):

@@ -35,6 +35,8 @@ LAPTOP_VERBS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
 }
 # These change the target, so they cannot come between steps that are all submitted at once.
 _CHANGING_VERBS = ("push", "env_sync", "exec")
+# Unless told which run, these look at the step before.
+_LOOKING_VERBS = ("logs", "diagnose", "metrics", "pull")
 
 
 @dataclasses.dataclass
@@ -55,20 +57,25 @@ class Plan:
     steps: list[PlannedStep]
 
 
+def _words(item: Item) -> list[str]:
+    with options.at(item):
+        return run_options.command([word.text() for word in item.items()])
+
+
 def _command(step: Item, fields: dict[str, Item]) -> list[str]:
     if "command" not in fields:
         raise step.error(f"`{step.name}` needs a `command`.", "For example: command: [python, train.py]")
-    with options.at(fields["command"]):
-        return run_options.command([word.text() for word in fields["command"].items()])
+    return _words(fields["command"])
 
 
 def _trainer_words(fields: dict[str, Item]) -> list[str]:
     settings = {}
     if (given := fields.get("settings")) and given.is_mapping:
         for key, value in given.entries().items():
-            settings[key] = (
-                f"[{', '.join(part.text() for part in value.items())}]" if value.is_list else value.text()
-            )
+            if value.is_list:
+                settings[key] = f"[{', '.join(part.text() for part in value.items())}]"
+            else:
+                settings[key] = value.text()
     elif given:
         settings = options.assignments(given)
     return [
@@ -100,14 +107,10 @@ def _sweep(item: Item) -> PlannedStep:
             raise fields["metric_pattern"].error(
                 f"The pattern has no group named {search['metric']!r}.", likely(search["metric"], groups)
             )
-    if trainer:
-        command = (
-            _trainer_words(_fields(fields["train"], ("config", "settings"), "config"))
-            if "train" in fields
-            else []
-        )
+    if "train" in fields:
+        command = _trainer_words(_fields(fields["train"], ("config", "settings"), "config"))
     else:
-        command = _command(item, fields)
+        command = [] if trainer else _command(item, fields)
     text = "\0".join([*command, *chosen.get("env", {}).values()])
     unused = [name for name in search["space"] if f"{{{name}}}" not in text]
     if unused and not trainer:
@@ -123,39 +126,37 @@ def _sweep(item: Item) -> PlannedStep:
             "A sweep cannot `replace`.", "Stop the old one with `orchestrator sweep stop`."
         )
     chosen.setdefault("stop_on", ["thread-died", "stalled", "nan-loss"])
-    return PlannedStep(
-        "sweep", item, [*command, *(f"{name}={{{name}}}" for name in unused)], trainer, chosen, search
-    )
+    command += [f"{name}={{{name}}}" for name in unused]  # the trainer takes them as settings
+    return PlannedStep("sweep", item, command, trainer, chosen, search)
+
+
+def _argument(key: str, item: Item) -> object:
+    if key == "command":
+        return _words(item)
+    if key == "tail":
+        return item.integer(0, 10**9)
+    if key == "force":
+        return item.flag()
+    if key in ("grep", "pattern"):
+        with options.at(item):
+            run_options.regex(item.text())
+    return item.word() if key == "run" else item.text()
 
 
 def _laptop_step(verb: str, item: Item) -> PlannedStep:
     known, required = LAPTOP_VERBS[verb]
     fields = _fields(item, known, known[0])
-    for key in set(required) - set(fields):
-        raise item.error(f"`{item.name}` needs `{key}`.")
-    arguments: dict[str, Any] = {}
-    for key, value in fields.items():
-        if key == "command":
-            arguments[key] = _command(item, fields)
-        elif key == "run":  # split into words, since it shares its name with the verb
-            arguments[key] = " ".join(word.text() for word in value.items())
-        else:
-            arguments[key] = (
-                value.integer(0, 10**9) if key == "tail" else value.flag() if key == "force" else value.text()
-            )
-        if key in ("grep", "pattern"):
-            with options.at(value):
-                run_options.regex(arguments[key])
-    return PlannedStep(verb, item, arguments=arguments)
+    if missing := [key for key in required if key not in fields]:
+        raise item.error(f"`{item.name}` needs `{missing[0]}`.")
+    return PlannedStep(verb, item, arguments={key: _argument(key, value) for key, value in fields.items()})
 
 
 def _step(entry: Item) -> PlannedStep:
     verbs = (*QUEUED_VERBS, *LAPTOP_VERBS)
-    parts = (
-        entry.entries()
-        if entry.is_mapping
-        else {entry.word(): entry.child(yaml.MappingNode("", [], entry.node.start_mark), entry.word())}
-    )
+    if entry.is_mapping:
+        parts = entry.entries()
+    else:  # a verb alone, such as `- deploy`
+        parts = {entry.word(): entry.child(yaml.MappingNode("", [], entry.node.start_mark), entry.word())}
     if len(parts) != 1:
         raise entry.error(
             f"A step has one verb, and this has: {', '.join(parts) or 'none'}.",
@@ -183,11 +184,8 @@ def _check_order(steps: list[PlannedStep]) -> None:
                 f"`{step.item.name}` cannot come between queued steps, which are all submitted at once.",
                 "Move it before the first of them, or make it a `run`.",
             )
-        if (
-            LAPTOP_VERBS.get(step.verb, [()])[0][:1] == ("run",)
-            and "run" not in step.arguments
-            and not (queued and queued[0] < index)
-        ):
+        follows_a_run = bool(queued) and queued[0] < index
+        if step.verb in _LOOKING_VERBS and "run" not in step.arguments and not follows_a_run:
             raise step.item.error(
                 f"`{step.item.name}` has no earlier step to look at.", "Name a run: run: last"
             )
@@ -196,25 +194,36 @@ def _check_order(steps: list[PlannedStep]) -> None:
         names.add(name)
 
 
+def _variables(item: Item) -> dict[str, str]:
+    entries = item.entries()
+    for name, value in entries.items():
+        # What comes from `--set` has no place in the file, and is data whatever it holds.
+        inner = [other for other in re.findall(r"\{([^{}]+)\}", value.text()) if other in entries]
+        if inner and value.node.start_mark:
+            raise value.error(
+                f"The variable `{name}` holds {{{inner[0]}}}, and variables are not filled into each other.",
+                "Write both where they are used.",
+            )
+    return item.texts()
+
+
 def parse(data: bytes, path: str, overrides: Mapping[str, str]) -> Plan:
     root = document.parse(data, path, "the playbook")
     if root.is_list:
-        root = root.child(
-            yaml.MappingNode("", [(yaml.ScalarNode(TEXT, "steps"), root.node)], root.node.start_mark),
-            root.name,
-        )
+        pair = (yaml.ScalarNode(TEXT, "steps"), root.node)
+        root = root.child(yaml.MappingNode("", [pair], root.node.start_mark), root.name)
     for key, value in overrides.items():
         override(root, key, value)
     fields = root.fields(TOP_KEYS)
-    variables = Variables(fields["vars"].texts() if "vars" in fields else {})
+    variables = Variables(_variables(fields["vars"]) if "vars" in fields else {})
     fields = {key: item.child(variables.fill(item), key) for key, item in fields.items()}
-    for name in (
-        variables.values.keys() - variables.used if set(overrides) <= {*variables.values, *TOP_KEYS} else ()
-    ):
+    unused = [name for name in variables.values if name not in variables.used]
+    # A `--set STEP.key` may have replaced a variable's only use.
+    if unused and set(overrides) <= {*variables.values, *TOP_KEYS}:
         others = ", ".join(f"{{{word}}}" for word in sorted(variables.used - set(variables.values)))
         raise fields["vars"].error(
-            f"Nothing uses the variable `{name}`.",
-            f"Write it as {{{name}}}. The steps also have: {others or 'no other'}.",
+            f"Nothing uses the variable `{unused[0]}`.",
+            f"Write it as {{{unused[0]}}}. The steps also have: {others or 'no other'}.",
         )
     entries = fields["steps"].items() if "steps" in fields else []
     if not 0 < len(entries) <= MAX_STEPS:

@@ -15,7 +15,6 @@ MAX_GPUS = 64
 MAX_RETRIES = 100
 MAX_COMMAND_BYTES = 120_000  # Linux allows one argument 128 KiB
 
-
 Reference = str | Mapping[str, Any]  # a run or sweep, or how it is named on the command line
 
 
@@ -50,9 +49,10 @@ def command(words: Sequence[str]) -> list[str]:
 
 
 def gpus(value: object) -> GpuRequest:
-    text = str(value).strip().lower()
-    if value is None or text == "all":
-        return None if value is None else "all"
+    if value is None:
+        return None
+    if (text := str(value).strip().lower()) == "all":
+        return "all"
     if not (text.isascii() and text.isdigit() and len(text) < 4 and int(text) <= MAX_GPUS):
         raise UsageError(
             f"GPUs are a count up to {MAX_GPUS}, or `all`, not {value!r}.", "The queue chooses which ones."
@@ -61,9 +61,10 @@ def gpus(value: object) -> GpuRequest:
 
 
 def name(value: str | None) -> str | None:
-    if value is not None and not (
-        value.isprintable() and re.fullmatch(r"[^\s:](?:[^:]{0,98}[^\s:])?", value) and value != "last"
-    ):
+    if value is None:
+        return None
+    fits = 0 < len(value) <= 100 and value.isprintable() and value == value.strip()
+    if not fits or ":" in value or value == "last":
         raise UsageError(
             f"{value!r} cannot be a name.", "Use up to 100 printable characters, without `:`, and not `last`."
         )

@@ -48,7 +48,7 @@ def read(item: Item) -> Space:
         texts = [value.text() for value in values.items()]
         if not texts:
             raise values.error(f"The parameter `{name}` has no values.", "For example: [1e-4, 3e-4]")
-        if not values.is_list and not values.node.style and "," in texts[0]:  # type: ignore[attr-defined]
+        if values.is_bare and "," in texts[0]:
             raise values.error(
                 f"`{name}` could be one value or several.",
                 "Put [ ] around a list, or quotes around one value.",
@@ -68,10 +68,9 @@ def grid(item: Item, space: Space) -> list[dict[str, str]]:
             )
         axes.append(values)
     if (size := math.prod(map(len, axes))) > MAX_TRIALS:
+        count = f"{size:,}" if size < 10**30 else "more than 1e30"
         raise item.error(
-            f"The grid has {size:,} trials, over the limit of {MAX_TRIALS:,}."
-            if size < 10**30
-            else "The grid has over 1e30 trials.",
+            f"The grid has {count} trials, over the limit of {MAX_TRIALS:,}.",
             "Use fewer values, or `search: random` with `trials: N`.",
         )
     check_size(item, space, size)
@@ -93,10 +92,13 @@ def check_size(item: Item, space: Space, trials: int) -> None:
 def _draw(values: list[str] | Range, dice: random.Random) -> str:
     if isinstance(values, list):
         return dice.choice(values)
-    low, high = values["low"], values["high"] + values["integer"]
-    drawn = (
-        math.exp(dice.uniform(math.log(low), math.log(high))) if values["log"] else dice.uniform(low, high)
-    )
+    low, high = values["low"], values["high"]
+    if values["integer"]:
+        high += 1  # rounding down then gives the highest its share
+    if values["log"]:
+        drawn = math.exp(dice.uniform(math.log(low), math.log(high)))
+    else:
+        drawn = dice.uniform(low, high)
     if values["integer"]:
         return str(int(min(max(math.floor(drawn), low), values["high"])))
     short = f"{drawn:.6g}"
@@ -108,7 +110,7 @@ def sample(space: Space, count: int, seed: int) -> list[dict[str, str]]:
     dice, trials, seen = random.Random(seed), [], set()
     for _ in range(count):
         for _ in range(30):
-            values = tuple(_draw(values, dice) for values in space.values())
+            values = tuple(_draw(axis, dice) for axis in space.values())
             if values not in seen:
                 break
         seen.add(values)
@@ -117,7 +119,5 @@ def sample(space: Space, count: int, seed: int) -> list[dict[str, str]]:
 
 
 def running_order(count: int) -> list[int]:
-    """The first, last and middle trials go first, so that one bad corner of a grid does not halt
-    the sweep.
-    """
+    """The first, last and middle trials go first, so that one bad corner does not halt the sweep."""
     return list(dict.fromkeys([0, count - 1, count // 2, *range(count)]))

@@ -14,6 +14,14 @@ from orchestrator.protocol.errors import UsageError
 
 TOP_KEYS = ("name", "target", "vars", "steps")
 _SHELL_WORDS = {"&&", "||", "|", ";", ">", ">>", "<", "2>&1", "&"}
+# Where a command stands: beneath which key, and under which of its own. Elsewhere these are just names.
+_COMMANDS = {
+    ("steps", "run"),
+    ("steps", "exec"),
+    ("run", "command"),
+    ("exec", "command"),
+    ("sweep", "command"),
+}
 TEXT = "tag:yaml.org,2002:str"
 
 
@@ -32,38 +40,34 @@ class Variables:
         node = item.node
         if depth > document.MAX_DEPTH:
             raise item.error("An alias refers to itself.")
+        if isinstance(node, yaml.ScalarNode):
+            return yaml.ScalarNode(node.tag, self._fill_text(node.value), node.start_mark, style=node.style)
         if isinstance(node, yaml.SequenceNode):
-            return yaml.SequenceNode(
-                node.tag, [self.fill(child, depth + 1) for child in item.items()], node.start_mark
-            )
-        if isinstance(node, yaml.MappingNode):
-            if (
-                node.flow_style
-                and len(node.value) == 1
-                and node.value[0][1].value == ""
-                and node.value[0][1].style in (None, "")
-            ):
-                # An unquoted {name}, which YAML takes for a mapping.
-                return yaml.ScalarNode(
-                    TEXT, self._fill_text(f"{{{node.value[0][0].value}}}"), node.start_mark, style='"'
-                )
-            pairs = [
-                (key, self.fill(_split(item.child(value, str(key.value))), depth + 1))
-                for key, value in node.value
-            ]
-            return yaml.MappingNode(node.tag, pairs, node.start_mark)
-        assert isinstance(node, yaml.ScalarNode)
-        return yaml.ScalarNode(node.tag, self._fill_text(node.value), node.start_mark, style=node.style)
+            children = [self.fill(child, depth + 1) for child in item.items()]
+            return yaml.SequenceNode(node.tag, children, node.start_mark)
+        if name := _bare_variable(node):
+            return yaml.ScalarNode(TEXT, self._fill_text(f"{{{name}}}"), node.start_mark, style='"')
+        pairs = []
+        for key, value in node.value:
+            child = item.child(value, item.name if key.value == "<<" else str(key.value))
+            if (canonical(item.name), canonical(str(key.value))) in _COMMANDS:
+                child = _split(child)
+            pairs.append((key, self.fill(child, depth + 1)))
+        return yaml.MappingNode(node.tag, pairs, node.start_mark)
+
+
+def _bare_variable(node: yaml.Node) -> str | None:
+    """The name in an unquoted `{name}`, which YAML takes for a mapping with an empty value."""
+    if isinstance(node, yaml.MappingNode) and node.flow_style and len(node.value) == 1:
+        ((key, value),) = node.value
+        if value.value == "" and not value.style:
+            return str(key.value)
+    return None
 
 
 def _split(item: Item) -> Item:
     """A command given as one line becomes its words, as a shell would part them."""
-    if (
-        canonical(item.name) not in ("command", "run", "exec")
-        or item.is_list
-        or item.is_mapping
-        or item.is_null
-    ):
+    if item.is_list or item.is_mapping or item.is_null:
         return item
     try:
         words = shlex.split(item.text())
@@ -86,11 +90,9 @@ def _put(item: Item, path: list[str], value: yaml.Node) -> None:
         (node for key, node in item.node.value if canonical(str(key.value)) == canonical(path[0])), None
     )
     if path[1:]:
-        inner = (
-            yaml.MappingNode("", list(earlier.value))
-            if isinstance(earlier, yaml.MappingNode)
-            else earlier or yaml.MappingNode("", [])
-        )
+        inner = earlier or yaml.MappingNode("", [])
+        if isinstance(inner, yaml.MappingNode):
+            inner = yaml.MappingNode("", list(inner.value))  # a copy, since an alias may share it
         _put(item.child(inner, path[0]), path[1:], value)
         value = inner
     kept = [pair for pair in item.node.value if canonical(str(pair[0].value)) != canonical(path[0])]
@@ -103,7 +105,8 @@ def override(root: Item, key: str, text: str) -> None:
     variables = list(fields["vars"].entries()) if "vars" in fields else []
     value: yaml.Node = yaml.ScalarNode(TEXT, text, style='"')
     if key in variables or key in ("target", "name"):
-        return _put(root, ["vars", key] if key in variables else [key], value)
+        _put(root, ["vars", key] if key in variables else [key], value)
+        return
     if text.startswith("["):
         value = document.parse(text.encode(errors="replace"), "--set", key).node
     steps: dict[str, Item] = {}
@@ -115,4 +118,4 @@ def override(root: Item, key: str, text: str) -> None:
     if step not in steps or not rest:
         known = [*variables, "target", *(f"{name}.KEY" for name in steps if not name.isdigit())]
         raise UsageError(f"--set {key}: the playbook has no such variable or step.", likely(key, known))
-    return _put(steps[step], rest.split(".", 2 if rest.startswith("train.") else 1), value)
+    _put(steps[step], rest.split(".", 2 if rest.startswith("train.") else 1), value)

@@ -26,20 +26,27 @@ KEYS = (
     "storage",
 )
 _METHODS: tuple[Literal["grid", "random", "tpe"], ...] = ("grid", "random", "tpe")
+_TIME = re.compile(r"(?P<hour>\d\d?)(?::(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d))?)? ?(?P<half>[ap]m)?")
 
 
 def _time_of_day(item: Item) -> str:
-    found = re.fullmatch(r"(\d\d?)(?::([0-5]\d)(?::([0-5]\d))?)? ?([ap]m)?", item.word().lower())
-    if not found or not (found[2] or found[4]) or int(found[1]) > (12 if found[4] else 23):
+    found = _TIME.fullmatch(item.word().lower())
+    if (
+        not found
+        or not (found["minute"] or found["half"])
+        or int(found["hour"]) > (12 if found["half"] else 23)
+    ):
         raise item.error(f"`until` takes a time of day, not {item.text()!r}.", 'For example: until: "07:00"')
-    hour = int(found[1]) % 12 + 12 * (found[4] == "pm") if found[4] else int(found[1])
-    return f"{hour:02}:{found[2] or '00'}:{found[3] or '00'}"
+    hour = int(found["hour"])
+    if found["half"]:
+        hour = hour % 12 + (12 if found["half"] == "pm" else 0)
+    return f"{hour:02}:{found['minute'] or '00'}:{found['second'] or '00'}"
 
 
 def _own_zone() -> str:
-    name = (
-        os.environ.get("TZ", "").lstrip(":") or os.path.realpath("/etc/localtime").rpartition("zoneinfo/")[2]
-    )
+    """Its name, and its offset for a node that does not know the name."""
+    system = os.path.realpath("/etc/localtime").rpartition("zoneinfo/")[2]
+    name = os.environ.get("TZ", "").lstrip(":") or system
     return f"{name} {time.localtime().tm_gmtoff}"
 
 
@@ -63,15 +70,11 @@ def read(step: Item, fields: dict[str, Item]) -> Search:
     space = search_space.read(fields["parameters"])
     method = fields["search"].choice(_METHODS) if "search" in fields else "grid"
     seed = fields["seed"].integer(0, 10**9) if "seed" in fields else int.from_bytes(os.urandom(3))
-    if (method == "grid") == ("trials" in fields):
-        problem = (
-            "A grid runs every combination, so it takes no `trials`."
-            if method == "grid"
-            else f"`search: {method}` needs `trials: N`."
-        )
-        raise fields.get("trials", step).error(
-            problem, "`search: random` and `search: tpe` take a number of trials."
-        )
+    hint = "`search: random` and `search: tpe` take a number of trials."
+    if method == "grid" and "trials" in fields:
+        raise fields["trials"].error("A grid runs every combination, so it takes no `trials`.", hint)
+    if method != "grid" and "trials" not in fields:
+        raise step.error(f"`search: {method}` needs `trials: N`.", hint)
     if method == "grid":
         params = search_space.grid(fields["parameters"], space)
         size = len(params)

@@ -79,6 +79,11 @@ def test_an_inventory_as_people_save_it_reads_the_same(old, new, encoding):
         ("pve1.example", "-oProxyCommand=x", "not a host name"),
         ("vmid: 200", "links: {../up: /mnt}", "would not be inside"),
         ("https://", "", "starts with https://"),
+        ("ntfy.example", "[abc]", "inventory.yaml:12: `notify` needs a `url`"),
+        ("ntfy.example", "ntfy.example:lab", "inventory.yaml:12: `notify` needs a `url`"),
+        ("pve1.example", "pve1.example:0", "not a host name"),
+        ("node: pve1", "node:\xa0pve1", "Line 8 has a no-break space"),
+        ("default", "```yaml\ndefault", "Remove the ``` lines"),
         ("2222", "[" * 5000, "levels deep"),
     ],
 )
@@ -105,6 +110,7 @@ def test_a_bad_inventory_gets_its_line_and_a_likely_fix(old, new, said):
         ),
         ("name: lr", "search: tpe", "needs `trials: N`"),
         ("steps:", "vars: {steps: 5}\nsteps:", "Nothing uses the variable `steps`"),
+        ("steps:", "vars: {a: x, b: '{a}/y'}\nsteps:", "p.yaml:1: The variable `b` holds {a}"),
         ("name: lr", "metric_pattern: '(?P<s>.*)'", "no group named 'loss'"),
         ("name: lr", "until: 7", "time of day"),
         ("name: lr", "gpus: 0,1", "p.yaml:3: GPUs are a count"),
@@ -145,6 +151,18 @@ def test_a_variable_stays_one_word_in_a_command_given_as_a_line():
     ]
     with pytest.raises(UsageError, match="Did you mean 'data'"):
         plan(text, dta="x")
+
+
+def test_only_a_command_is_split_into_words():
+    text = """
+    x-shared: &shared {command: "python t.py {command}"}
+    steps:
+    - sweep: {<<: *shared, env: {RUN: a b}, parameters: {command: "fit all"}}
+    - pull: {run: "ada's  run"}
+    """
+    sweep, pull = plan(text).steps
+    assert (sweep.command, sweep.options["env"]) == (["python", "t.py", "{command}"], {"RUN": "a b"})
+    assert (sweep.search["params"], pull.arguments) == ([{"command": "fit all"}], {"run": "ada's  run"})
 
 
 def test_a_sweep_over_the_trainer_passes_parameters_as_settings():
