@@ -13,10 +13,10 @@ from orchestrator.protocol.checks import Check
 from orchestrator.protocol.files import read_bytes
 
 PASS_UVM = (
-    "On the node run `nvidia-modprobe -u -c 0`, pass the device by path (`pct set {vmid} --devN "
-    "/dev/nvidia-uvm`, "
-    "with a free N) in place of any lxc.* lines for it, and restart the container. To last over reboots, run "
-    "that modprobe in a unit ordered before pve-guests.service."
+    "On the node run `nvidia-modprobe -u -c 0`, pass the device by path "
+    "(`pct set {vmid} --devN /dev/nvidia-uvm`, with a free N) in place of any lxc.* lines for it, and "
+    "restart the container. To last over reboots, run that modprobe in a unit ordered before "
+    "pve-guests.service."
 )
 
 
@@ -60,6 +60,16 @@ def _cannot_open(path: str) -> str | None:
     return None
 
 
+def _fix(path: str, vmid: int | None) -> str:
+    if not vmid:
+        return (
+            "Run `nvidia-smi` and `nvidia-modprobe -u -c 0` as root to make the nodes, and check their modes."
+        )
+    if path.endswith("/nvidia-uvm"):
+        return PASS_UVM.format(vmid=vmid)
+    return f"On the node: pct set {vmid} --devN {path},mode=0666 (with a free N), then restart the container."
+
+
 def check_nodes(vmid: int | None, dev: str = "/dev", proc: str = "/proc") -> Check:
     cards = sorted(glob.glob(f"{dev}/nvidia[0-9]*")) or [f"{dev}/nvidia0"]
     uvm = f"{dev}/nvidia-uvm"
@@ -71,16 +81,5 @@ def check_nodes(vmid: int | None, dev: str = "/dev", proc: str = "/proc") -> Che
         problems = {path: _cannot_open(path) for path in paths[-2:]}
     for path, problem in problems.items():
         if problem:
-            fix = (
-                f"On the node: pct set {vmid} --devN {path},mode=0666 (with a free N), then restart the "
-                "container."
-            )
-            if not vmid:
-                fix = (
-                    "Run `nvidia-smi` and `nvidia-modprobe -u -c 0` as root to make the nodes, and check "
-                    "their modes."
-                )
-            return checks.failed(
-                "device nodes", problem, PASS_UVM.format(vmid=vmid) if vmid and path == uvm else fix
-            )
+            return checks.failed("device nodes", problem, _fix(path, vmid))
     return checks.ok("device nodes", " ".join(map(os.path.basename, paths)))

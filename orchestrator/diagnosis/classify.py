@@ -93,9 +93,8 @@ def with_clues(cause: Cause, lines: list[Line]) -> Cause:
         return cause
     for kind in KINDS:
         for clue in kind.clues:
-            applies = cause.kind.id in (*VAGUE_KINDS, *clue.corrects) and _any_of((clue.explains,)).search(
-                text
-            )
+            may_correct = cause.kind.id in (*VAGUE_KINDS, *clue.corrects)
+            applies = may_correct and _any_of((clue.explains,)).search(text)
             if (applies or kind is cause.kind) and (line := _first_match(clue.line, nearby)):
                 return Cause(cause.incident, kind, cause.error, (*cause.support, line))
     return cause

@@ -80,8 +80,7 @@ def crashed_stack(lines: list[Line], fatal_error_index: int) -> list[Frame]:
     start = fatal_error_index + 1
     if not any(_THREAD.match(line.text) for line in lines[start : start + 3]):
         return []
-    for dump in read_dumps(lines[start : start + _MAX_CRASH_REPORT_LINES])[:1]:
-        for thread in dump.threads:
-            if not thread.heading.text.startswith("Thread"):
-                return thread.frames[::-1]
-    return []
+    dumps = read_dumps(lines[start : start + _MAX_CRASH_REPORT_LINES])
+    # The others are headed "Thread", and it "Current thread" or "Stack".
+    crashed = (thread for thread in dumps[0].threads if not thread.heading.text.startswith("Thread"))
+    return next((thread.frames[::-1] for thread in crashed), [])

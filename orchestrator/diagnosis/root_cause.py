@@ -12,9 +12,8 @@ from orchestrator.diagnosis.errors import Origin
 
 #: What the survivors say when some other thread or process has died.
 _BEREAVED = re.compile(
-    r"^(?:BrokenPipeError|Connection(?:Reset|Refused)Error|EOFError|BrokenProcessPool|BrokenBarrierError|"
-    r"Empty"
-    r"|KeyboardInterrupt|SignalException|SystemExit|CancelledError|\w*(?:Dead|Died|Actor)Error)\b"
+    r"^(?:BrokenPipeError|Connection(?:Reset|Refused)Error|EOFError|BrokenProcessPool|BrokenBarrierError"
+    r"|Empty|KeyboardInterrupt|SignalException|SystemExit|CancelledError|\w*(?:Dead|Died|Actor)Error)\b"
     r"|(?:worker|thread|process|engine|rank|child|replica|actor|server)\w*\b.{0,60}"
     r"\b(?:died|dead|exited|failed|crashed|terminated|killed by signal: (?:Terminated|Aborted))",
     re.IGNORECASE,

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import linecache
 import os
 from typing import Any
 
-from orchestrator.agent.container import stacks
-from orchestrator.agent.container.folder import RunFolder
+from orchestrator.agent.container import stacks, workspace
+from orchestrator.agent.container.folder import RunFolder, is_final
 from orchestrator.agent.container.lines import count_lines, read_at
 from orchestrator.agent.container.store import Store
 from orchestrator.diagnosis.analysis import diagnose
@@ -24,18 +25,10 @@ _CONTEXT_LINES = 3
 
 
 def _in_snapshot(store: Store, snapshot: str | None, path: str) -> bytes | None:
-    entry = trees.Entry(trees.FOLDER, 0, snapshot) if snapshot else None
-    try:
-        for name in os.path.normpath(path).split("/"):
-            entry = (
-                trees.read_folder(store.load, entry.content).get(name)
-                if entry and entry.kind == trees.FOLDER
-                else None
-            )
+    with contextlib.suppress(SnapshotIncomplete):
+        entry = workspace.entry_at(store, snapshot, path) if snapshot else None
         if entry and entry.kind in (trees.FILE, trees.PROGRAM):
             return b"".join(map(store.load, entry.objects()[:1]))
-    except SnapshotIncomplete:
-        pass
     return None
 
 
@@ -118,11 +111,8 @@ def examine(folder: RunFolder, status: Status, path: str | None = None) -> Findi
             explanation="The command could not be started.",
             advice=status["note"],
         )
-    finding, alerts = (
-        _from_log(folder, status),
-        {alert["kind"]: alert["detail"] for alert in status["alerts"]},
-    )
-    live = status["ended"] is None and not status["lost"]
+    finding, live = _from_log(folder, status), not is_final(status)
+    alerts = {alert["kind"]: alert["detail"] for alert in status["alerts"]}
     if live and finding.kind != "none" and not alerts:
         # A caught error looks fatal while it is the last thing printed, but this job is still alive.
         finding = dataclasses.replace(
@@ -130,13 +120,11 @@ def examine(folder: RunFolder, status: Status, path: str | None = None) -> Findi
         )
     if finding.kind not in ("none", "unknown"):
         return finding
-    dump = (
-        stacks.capture(folder, path)
-        if live and path
-        else saved_stacks(folder)
-        if status["stop_reason"] or "stalled" in alerts
-        else ""
-    )
+    dump = ""
+    if live and path:
+        dump = stacks.capture(folder, path)
+    elif status["stop_reason"] or "stalled" in alerts:
+        dump = saved_stacks(folder)
     if dump and (hang := judge_stacks(folder, dump)).kind != "none":
         return hang
     if "nan-loss" in alerts:

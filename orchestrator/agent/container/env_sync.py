@@ -10,6 +10,7 @@ import os
 import shlex
 import shutil
 
+from orchestrator.agent.container import workspace
 from orchestrator.agent.container.store import Store
 from orchestrator.protocol import trees
 from orchestrator.protocol.errors import OrchestratorError, UsageError
@@ -27,15 +28,12 @@ def installed(prefix: str, package: str = "*") -> list[str]:
 
 
 def _entry(store: Store, snapshot: str, path: str) -> trees.Entry:
-    entry = trees.Entry(trees.FOLDER, 0, snapshot)
-    for name in path.split("/") if path != "." else ():
-        children = trees.read_folder(store.load, entry.content) if entry.kind == trees.FOLDER else {}
-        if name not in children:
-            raise UsageError(
-                f"The dependencies name {path}, which is not in the snapshot.",
-                f"Check the path. If git ignores it, add `!{path}` to .orchignore.",
-            )
-        entry = children[name]
+    entry = workspace.entry_at(store, snapshot, path)
+    if entry is None:
+        raise UsageError(
+            f"The dependencies name {path}, which is not in the snapshot.",
+            f"Check the path. If git ignores it, add `!{path}` to .orchignore.",
+        )
     return entry
 
 
@@ -50,9 +48,8 @@ def _stamp(prefix: str, wanted: str) -> dict[str, object]:
 
 def is_current(prefix: str, wanted: str) -> bool:
     """Someone's `pip uninstall` since the last time is a change too."""
-    return os.path.exists(f"{prefix}/bin/python") and read_json(f"{prefix}/{_STAMP}") == _stamp(
-        prefix, wanted
-    )
+    has_python = os.path.exists(f"{prefix}/bin/python")
+    return has_python and read_json(f"{prefix}/{_STAMP}") == _stamp(prefix, wanted)
 
 
 def mark_current(prefix: str, wanted: str) -> None:
@@ -61,9 +58,8 @@ def mark_current(prefix: str, wanted: str) -> None:
 
 def take(prefix: str, target: str, holds: contextlib.ExitStack) -> None:
     """Locks the environment against runs, which wait at their start until it is let go."""
-    if names_in(prefix) and not any(
-        os.path.exists(f"{prefix}/{sign}") for sign in ("pyvenv.cfg", "conda-meta")
-    ):
+    contents = names_in(prefix)
+    if contents and "pyvenv.cfg" not in contents and "conda-meta" not in contents:
         raise UsageError(
             f"{prefix} on {target} holds files, and is not a venv.", "Set `venv` to a new or empty folder."
         )

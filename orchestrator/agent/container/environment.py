@@ -41,9 +41,8 @@ def conda_environments() -> dict[str, str]:
     found: dict[str, str] = {}
     for prefix in prefixes:
         if os.path.isdir(f"{prefix}/conda-meta"):
-            found.setdefault(
-                "base" if os.path.isdir(f"{prefix}/condabin") else os.path.basename(prefix), prefix
-            )
+            name = "base" if os.path.isdir(f"{prefix}/condabin") else os.path.basename(prefix)
+            found.setdefault(name, prefix)
     return found
 
 
@@ -124,7 +123,8 @@ def failure_to_start(error: OSError, program: str, target: str) -> tuple[int, st
             f"Cannot run {program}: either it is not in the snapshot (see `orchestrator deploy --dry-run`), "
             "or the interpreter in its #! line is missing, as with Windows line ends."
         )
-    advice = "Use python3, or set `venv` in the inventory." if program == "python" else (
-        "Install it there, or set `venv` in the inventory. For shell syntax, use: sh -c '...'"
-    )  # fmt: skip
+    if program == "python":
+        advice = "Use python3, or set `venv` in the inventory."
+    else:
+        advice = "Install it there, or set `venv` in the inventory. For shell syntax, use: sh -c '...'"
     return 127, f"Command not found on {target}: {program}. {advice}"

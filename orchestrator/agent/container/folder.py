@@ -17,7 +17,7 @@ from orchestrator.protocol.shapes import Malformed, conform
 
 LAUNCH, CANCEL = "launch", "cancel"
 _RESERVE_BYTES = 8192
-_RESERVES = ("reserve-alert", "reserve-exit", "reserve-log")
+_RESERVES = _FOR_ALERT, _FOR_EXIT, _FOR_LOG = "reserve-alert", "reserve-exit", "reserve-log"
 
 
 def is_final(status: Status | None) -> bool:
@@ -44,7 +44,7 @@ class RunFolder:
         self.lock = f"{self.path}/lock"
         self.control = f"{self.path}/control"
         self.log = f"{self.path}/output.log"
-        self.room_for_last_words = f"{self.path}/{_RESERVES[2]}"
+        self.room_for_last_words = f"{self.path}/{_FOR_LOG}"
         self.metrics = f"{self.path}/metrics.jsonl"
         self.stack_dumps = f"{self.path}/stack-dumps"
         self.saved_stacks = f"{self.path}/stacks.txt"
@@ -94,7 +94,7 @@ class RunFolder:
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
-            reserve = f"{self.path}/{_RESERVES[ended]}"
+            reserve = f"{self.path}/{_FOR_EXIT if ended else _FOR_ALERT}"
             with open(reserve, "r+b") as file:
                 file.write(json.dumps(status).encode().ljust(_RESERVE_BYTES))
             os.replace(reserve, self.status_file)

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from typing import NamedTuple
 
 from orchestrator.protocol.files import names_in, read_bytes
+
+_RUN_MARK = re.compile(rb"(?:^|\0)ORCHESTRATOR_RUN_ID=([^\0]*)")
 
 
 class Process(NamedTuple):
@@ -41,14 +44,18 @@ def descendants(ancestor: int) -> list[Process]:
     return found
 
 
-def of_run(run_id: str) -> list[Process]:
-    """A run's processes, known by their environment, for when there is no supervisor to ask."""
-    mark, found = f"ORCHESTRATOR_RUN_ID={run_id}".encode(), []
+def by_run() -> dict[str, list[Process]]:
+    """Each run's processes, known by their environment, for when there is no supervisor to ask."""
+    found: dict[str, list[Process]] = {}
     for process in table():
         with contextlib.suppress(OSError):
-            if mark in read_bytes(f"/proc/{process.pid}/environ").split(b"\0"):
-                found.append(process)
+            if mark := _RUN_MARK.search(read_bytes(f"/proc/{process.pid}/environ")):
+                found.setdefault(os.fsdecode(mark[1]), []).append(process)
     return found
+
+
+def of_run(run_id: str) -> list[Process]:
+    return by_run().get(run_id, [])
 
 
 def send(pid: int, signal_number: int) -> bool:

@@ -4,49 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
-import shutil
-import stat
 from collections.abc import Iterable
 
 from orchestrator.agent.container import pruning, workspace
 from orchestrator.agent.container.folder import RunFolder
 from orchestrator.agent.container.store import Store
+from orchestrator.agent.file_trees import delete_tree, mount_points, size_of_tree
 from orchestrator.protocol.errors import OrchestratorError
-from orchestrator.protocol.files import locked, names_in, read_bytes
+from orchestrator.protocol.files import locked, names_in
 from orchestrator.protocol.reclaiming import Removal
-
-
-def size_of_tree(path: str) -> int:
-    total, pending = 0, [path]
-    while pending:
-        with contextlib.suppress(OSError):
-            status = os.lstat(path := pending.pop())
-            if stat.S_ISDIR(status.st_mode):
-                pending += [f"{path}/{name}" for name in os.listdir(path)]
-            elif stat.S_ISREG(status.st_mode):
-                total += status.st_size
-    return total
-
-
-def _mount_points() -> list[str]:
-    """Deleting would reach into one as into any folder."""
-    with contextlib.suppress(FileNotFoundError):
-        fields = (line.split()[1] for line in read_bytes("/proc/self/mounts").splitlines())
-        return [
-            os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), f)) for f in fields
-        ]
-    return []
-
-
-def _delete(path: str) -> None:
-    # A job may have made its folders read-only, which stops anyone but root.
-    for folder, inner, _ in os.walk(path) if os.getuid() else ():
-        for name in inner:
-            with contextlib.suppress(OSError):
-                if not os.path.islink(f"{folder}/{name}"):
-                    os.chmod(f"{folder}/{name}", 0o700)
-    shutil.rmtree(path, ignore_errors=True)
 
 
 class Reclaimer:
@@ -68,30 +34,30 @@ class Reclaimer:
         if not self._dry_run and os.path.isdir(path):
             os.makedirs(self._trash, exist_ok=True)
             os.rename(path, moved := f"{self._trash}/{os.urandom(6).hex()}")
-            _delete(moved)
+            delete_tree(moved)
         return size
 
     def empty_trash(self) -> int:
         paths = [f"{self._trash}/{name}" for name in names_in(self._trash)]
         size = sum(map(size_of_tree, paths))
-        for path in [] if self._dry_run else paths:
-            _delete(path)
+        if not self._dry_run:
+            for path in paths:
+                delete_tree(path)
         return size
 
-    def _lineages(self) -> dict[str, list[RunFolder]]:
-        """For each run that shares a working folder, all who do, from the first to the one that holds it."""
-        shared: dict[str, list[RunFolder]] = {}
+    def _lineages(self) -> list[list[RunFolder]]:
+        """For each shared working folder, its runs, from the first to the one that holds it."""
+        resumed: dict[str, list[RunFolder]] = {}
         for folder in self.folders():
             if os.path.islink(folder.work) and os.path.isdir(folder.work):
-                holder = workspace.holder_of(folder)
-                shared.setdefault(holder.id, [holder]).append(folder)
-        for members in shared.values():
-            members[:] = [*sorted(members[1:], key=lambda run: os.lstat(run.order_file).st_mtime), members[0]]
-        return {member.id: members for members in shared.values() for member in members}
+                resumed.setdefault(workspace.holder_of(folder).id, []).append(folder)
+        for earlier in resumed.values():
+            earlier.sort(key=lambda run: os.lstat(run.order_file).st_mtime)
+        return [[*earlier, RunFolder(self._runs_dir, holder)] for holder, earlier in resumed.items()]
 
     def obstacles(self, folders: list[RunFolder]) -> dict[str, str]:
         """For each run that must not be removed, what is using its folder."""
-        mounts, found = _mount_points(), {}
+        mounts, found = mount_points(), {}
         for folder in folders:
             # A run that resumed it may know its paths.
             user = workspace.holder_of(folder) if os.path.isdir(folder.work) else folder
@@ -105,10 +71,10 @@ class Reclaimer:
     def remove(self, folders: list[RunFolder]) -> list[Removal]:
         """A shared working folder goes only with the last of the runs that share it."""
         leaving, lineages = {folder.id for folder in folders}, self._lineages()
+        lineage_of = {member.id: members for members in lineages for member in members}
         removals = []
         for folder in folders:
-            members = lineages.get(folder.id, [])
-            staying = [member for member in members if member.id not in leaving]
+            staying = [member for member in lineage_of.get(folder.id, []) if member.id not in leaving]
             outputs = size_of_tree(folder.work)
             removal = Removal(
                 id=folder.id,
@@ -118,7 +84,7 @@ class Reclaimer:
             )
             removals.append(removal)
         if not self._dry_run:
-            for members in {id(members): members for members in lineages.values()}.values():
+            for members in lineages:
                 if leaving & {member.id for member in members}:
                     self._hand_back(members[-1], [m for m in members if m.id not in leaving])
             for folder in folders:

@@ -116,10 +116,8 @@ class CommandSession(Session):
         else:
             pipe = subprocess.PIPE
             self._process = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe, **options)
-            self._input, self._outputs = (
-                self._process.stdin,
-                {STDOUT: self._process.stdout, STDERR: self._process.stderr},
-            )
+            self._input = self._process.stdin
+            self._outputs = {STDOUT: self._process.stdout, STDERR: self._process.stderr}
         threading.Thread(target=self._run, daemon=True).start()
 
     def _run(self) -> None:

@@ -59,6 +59,16 @@ def _patch_spare(store: Store, order: Order, destination: str) -> bool:
     return False
 
 
+def entry_at(store: Store, snapshot: str, path: str) -> trees.Entry | None:
+    entry = trees.Entry(trees.FOLDER, 0, snapshot)
+    for name in [] if path == "." else path.split("/"):
+        children = trees.read_folder(store.load, entry.content) if entry.kind == trees.FOLDER else {}
+        if name not in children:
+            return None
+        entry = children[name]
+    return entry
+
+
 def check_out(store: Store, snapshot: str, destination: str) -> None:
     shutil.rmtree(destination, ignore_errors=True)
     os.mkdir(destination)

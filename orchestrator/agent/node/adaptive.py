@@ -41,9 +41,8 @@ class Searcher:
     def step(self, sweep: Batch, members: list[Record], left: list[trials.Attempt]) -> None:
         search = trials.parts_of(sweep)[0]
         # One trial waits, so that a free GPU is taken at once; and results just in are worth a moment's wait.
-        suggest = bool(left and not search["params"]) and not any(
-            is_waiting(r) or is_over(r) for r in members
-        )
+        hold_off = any(is_waiting(record) or is_over(record) for record in members)
+        suggest = bool(left) and not search["params"] and not hold_off
         prune = search["prune"] and time.monotonic() >= self._prune_at and any(map(is_underway, members))
         share = bool(search["storage"]) and not (members or left or self._shared)
         if not (suggest or prune or share):
@@ -69,10 +68,8 @@ class Searcher:
     def _describe(self, record: Record, metric: str, prune: bool) -> dict[str, Any]:
         run, state = view(record), self._node.state
         if state.runs.is_active(record["id"]):
-            outcome, points = (
-                "running",
-                curve(self._node, record, metric) if prune and run["state"] == "running" else [],
-            )
+            outcome = "running"
+            points = curve(self._node, record, metric) if prune and run["state"] == "running" else []
         else:
             pruned = run["stop_reason"] == verdicts.PRUNED
             outcome = "complete" if verdicts.is_sound(run, metric) else "pruned" if pruned else "failed"

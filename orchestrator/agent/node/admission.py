@@ -1,19 +1,16 @@
-"""Turns a submission into records.
-
-A request that can never fit is refused here, before anything is queued.
-"""
+"""Turns a submission into records. What can never fit is refused here, before anything is queued."""
 
 from __future__ import annotations
 
 import contextlib
 import time
 
-from orchestrator.agent.node import history, lifecycle, scheduler, scouting, sweeps
+from orchestrator.agent.node import claims, history, lifecycle, scheduler, scouting, sweeps
 from orchestrator.agent.node.node import Node
 from orchestrator.agent.node.scouting import Scouted
 from orchestrator.protocol.batches import Private, Submission
 from orchestrator.protocol.errors import OrchestratorError, UsageError, explained
-from orchestrator.protocol.records import GRACE_SECONDS, Place, Record, Survey, is_over, site_of
+from orchestrator.protocol.records import GRACE_SECONDS, Place, Record, Survey, site_of
 from orchestrator.protocol.units import counted
 
 MAX_WAITING_RUNS = 5000
@@ -29,7 +26,9 @@ def _resolved(place: Place, survey: Survey | OrchestratorError) -> Place:
             f"The GPUs of {target} cannot be listed: {survey['gpu_problem']}",
             f"`orchestrator doctor -t {target}` looks for the cause. `--gpus 0` runs without them.",
         )
-    count = min(1, seen) if wanted is None else max(1, seen) if wanted == "all" else wanted
+    count = max(1, seen) if wanted == "all" else wanted
+    if count is None:
+        count = min(1, seen)
     if count > seen:
         raise UsageError(
             f"{target} has {counted(seen, 'GPU')}, so a run that needs {count} could never start.",
@@ -56,12 +55,9 @@ def _fit(record: Record, surveys: dict[str, Survey | OrchestratorError]) -> None
 
 def _check_resumable(node: Node, earlier: str | None) -> None:
     """Resuming rewrites a working folder, which must not happen under a run that reads it."""
-    templates = (
-        [batch["template"] for batch in node.state.batches.active() if batch["template"]] if earlier else []
-    )
-    for reader in (
-        [*templates, *(run for run in node.state.runs.active() if not is_over(run))] if earlier else ()
-    ):
+    if not earlier:
+        return
+    for _, reader in claims.unfinished(node.state):
         placed = reader["placement"]["inputs"].values() if reader["placement"] else ()
         if earlier in (*placed, *(wanted["source"] for wanted in reader["job"]["inputs"])):
             raise UsageError(

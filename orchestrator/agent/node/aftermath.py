@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Optional
+from typing import Any, Optional
 
 from orchestrator.agent.node import adaptive, notifications, sweeps
 from orchestrator.agent.node.node import Node
 from orchestrator.agent.node.proxmox import NotHere
 from orchestrator.protocol.errors import OrchestratorError, Unreachable
 from orchestrator.protocol.files import write_atomically, write_json
+from orchestrator.protocol.frames import Reply
 from orchestrator.protocol.records import Record, Verdict, place_of, state_of
 from orchestrator.protocol.shapes import conform
 
@@ -16,22 +17,22 @@ LOG_ENDING_BYTES = 16384
 _SLOW_SECONDS = 900.0
 
 
-def _ask(node: Node, record: Record, op: str, **arguments: object) -> tuple[object, bytes]:
-    return node.containers.call(place_of(record), op, timeout=_SLOW_SECONDS, run=record["id"], **arguments)  # type: ignore[arg-type]
+def _ask(node: Node, record: Record, op: str, **arguments: Any) -> Reply:
+    return node.containers.call(place_of(record), op, timeout=_SLOW_SECONDS, run=record["id"], **arguments)
 
 
 def _gather(node: Node, record: Record) -> None:
     status = record["status"]
     assert status
-    ending = _ask(node, record, "logs.ending", size=LOG_ENDING_BYTES)[1][-LOG_ENDING_BYTES:]
+    ending = _ask(node, record, "logs.ending", size=LOG_ENDING_BYTES).payload[-LOG_ENDING_BYTES:]
     write_atomically(node.state.log_ending(record["id"]), ending, durable=False)
     sweep = node.state.batches.find(record["trial"]["sweep"]) if record["trial"] else None
     if sweep and sweep["search"] and (metric := sweep["search"]["metric"]):
-        result = _ask(node, record, "metrics.result", name=metric, reduce=sweep["search"]["reduce"])[0]
+        result = _ask(node, record, "metrics.result", name=metric, reduce=sweep["search"]["reduce"]).result
         record["value"] = conform(result, Optional[float])  # type: ignore[arg-type]
         write_json(node.state.curve(record["id"]), adaptive.curve(node, record, metric), durable=False)
     if state_of(record) == "failed" or status["alerts"]:
-        found = conform(_ask(node, record, "diagnosis.verdict")[0], Verdict)
+        found = conform(_ask(node, record, "diagnosis.verdict").result, Verdict)
         if found["kind"] != "none":
             record["verdict"] = Verdict(
                 kind=found["kind"][:40],
@@ -46,11 +47,10 @@ def settle(node: Node, record: Record) -> None:
     if record["status"] and record["status"]["started"]:
         try:
             _gather(node, record)
-        except Unreachable as error:
-            if not isinstance(error, NotHere):
+        except OrchestratorError as error:
+            # If its folder or its container is gone, the record is still worth closing.
+            if isinstance(error, Unreachable) and not isinstance(error, NotHere):
                 raise
-        except OrchestratorError:
-            pass  # its folder may be gone; the record is still worth closing
     with node.state.lock():
         if node.state.runs.is_active(record["id"]):
             sweeps.note_ended_trial(node, record)

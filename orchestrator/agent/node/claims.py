@@ -9,14 +9,19 @@ from orchestrator.agent.node.state import NodeState
 from orchestrator.protocol.records import Record, is_over, is_waiting
 
 
-def _plans(state: NodeState) -> Iterator[tuple[str, Record]]:
-    """All that is running or may yet run, and what to call it."""
+def unfinished(state: NodeState) -> Iterator[tuple[str, Record]]:
+    """The runs and sweeps that are waiting or under way, and what to call each."""
     for record in state.runs.active():
         if not is_over(record):
             yield f"run {record['id']}", record
     for batch in state.batches.active():
         if batch["template"]:
             yield f"sweep {batch['id']}", batch["template"]
+
+
+def _plans(state: NodeState) -> Iterator[tuple[str, Record]]:
+    """All that is running or may yet run."""
+    yield from unfinished(state)
     for schedule in state.schedules.active():
         for step in schedule["submission"]["steps"]:
             yield f"schedule {schedule['name'] or schedule['id']}", step["record"]

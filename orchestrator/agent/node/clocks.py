@@ -8,9 +8,7 @@ import zoneinfo
 
 
 def _zone(name: str) -> datetime.tzinfo:
-    """`name` is a zone's name and, after a space, its present offset in seconds for a node that
-    lacks the zone.
-    """
+    """`name` is a zone, a space, and its present offset in seconds for a node that lacks the zone."""
     key, _, offset = name.rpartition(" ")
     try:
         return zoneinfo.ZoneInfo(key)

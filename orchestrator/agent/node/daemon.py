@@ -113,7 +113,7 @@ class Daemon:
         for name in names_in(state.outbox):
             if name.endswith(".json"):
                 self._ensure(name, self._deliver)
-        forget_secrets(node)
+        node.forget_spent_secrets()
 
     def run(self) -> None:
         state, busy_at = self._node.state, time.monotonic()
@@ -129,17 +129,6 @@ class Daemon:
             wait_until(
                 lambda: (state.cursor(), self._stirs), seen.__ne__, state.changes, pause, self._stirred
             )
-
-
-def forget_secrets(node: Node) -> None:
-    with node.state.lock():
-        if not node.state.runs.unreadable():
-            wanted = {record["private"] for record in node.state.runs.active() if record["status"] is None}
-            wanted.update(
-                batch["template"]["private"] for batch in node.state.batches.active() if batch["template"]
-            )
-            wanted.update(schedule["private"] for schedule in node.state.schedules.active())
-            node.secrets.keep_only(wanted)
 
 
 def _become_watchdog(node: Node) -> int | None:

@@ -84,7 +84,8 @@ def find(state: NodeState, reference: str, who: Who, kinds: list[Kind], live: bo
 
 def run_id(state: NodeState, reference: str, who: Who) -> str:
     matches = find(state, reference, who, RUNS)
-    for other in [] if matches else find(state, reference, who, ["sweep", "playbook"]):
+    if not matches and (batches := find(state, reference, who, ["sweep", "playbook"])):
+        other = batches[0]
         best = f", or {reference}:best" if other["kind"] == "sweep" else ""
         raise NotFound(
             f"{reference} is a {other['kind']}, not a run.",

@@ -37,12 +37,15 @@ class Leases:
         self._state = state
         self._name = f"{os.getuid()}-{digest(os.fsencode(state.path))[:12]}.json"
 
+    def _path(self, name: str) -> str:
+        return f"{leases_folder(self._state.home)}/{name}"
+
     def lock(self) -> contextlib.AbstractContextManager[None]:
         """Held from reading others' leases until ours are written."""
         return locked(leases_folder(self._state.home))
 
     def _read(self, name: str) -> list[Lease]:
-        return _read_shared(f"{leases_folder(self._state.home)}/{name}", list[Lease]) or []
+        return _read_shared(self._path(name), list[Lease]) or []
 
     def _unexplained(self) -> list[Lease]:
         """Ours, for runs whose records cannot be read. They stand, since the runs may well be alive."""
@@ -52,9 +55,8 @@ class Leases:
     def foreign(self) -> list[Lease]:
         """Those that our own records do not account for."""
         names = [name for name in names_in(leases_folder(self._state.home)) if name.endswith(".json")]
-        return [
-            lease for name in names if name != self._name for lease in self._read(name)
-        ] + self._unexplained()
+        others = [lease for name in names if name != self._name for lease in self._read(name)]
+        return others + self._unexplained()
 
     def of(self, records: list[Record]) -> list[Lease]:
         leases = []
@@ -75,7 +77,7 @@ class Leases:
 
         Its leases were gone meanwhile, so another queue may have given those GPUs away.
         """
-        path = f"{leases_folder(self._state.home)}/{self._name}.boot"
+        path = self._path(f"{self._name}.boot")
         if not os.path.lexists(path):
             placed = {
                 record["id"]: record["placement"]["time"]
@@ -88,10 +90,7 @@ class Leases:
     def publish(self, records: list[Record]) -> None:
         """Makes our file agree with the records, which are the truth."""
         self.unlaunched_at_boot()  # before anything is placed in this boot
-        leases, path = (
-            self.of(records) + self._unexplained(),
-            f"{leases_folder(self._state.home)}/{self._name}",
-        )
+        leases, path = self.of(records) + self._unexplained(), self._path(self._name)
         if not leases:
             remove(path)
         elif leases != self._read(self._name):

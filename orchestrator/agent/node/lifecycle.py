@@ -85,11 +85,15 @@ def absorb(node: Node, asked: Record, sighting: Sighting) -> Record:
         return record
 
 
+def _alerts_of(record: Record) -> list[str]:
+    return [alert["kind"] for alert in record["status"]["alerts"]] if record["status"] else []
+
+
 def _note_change(node: Node, was: Record, now: Record) -> None:
-    known = [alert["kind"] for alert in was["status"]["alerts"]] if was["status"] else []
-    for alert in now["status"]["alerts"] if now["status"] else ():
-        if alert["kind"] not in known:
-            notifications.of_alert(node.state, was, alert["kind"])
+    known = _alerts_of(was)
+    for kind in _alerts_of(now):
+        if kind not in known:
+            notifications.of_alert(node.state, was, kind)
     if is_over(now):
         _hand_over(node, was)
     node.state.runs.save(now)

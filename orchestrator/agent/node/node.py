@@ -35,3 +35,13 @@ class Node:
                 argv, stdin=null, stdout=null, stderr=null, cwd="/", start_new_session=True
             )
             in_background(watchdog.wait)
+
+    def forget_spent_secrets(self) -> None:
+        state = self.state
+        with state.lock():
+            if not state.runs.unreadable():
+                waiting = [record for record in state.runs.active() if record["status"] is None]
+                waiting += [batch["template"] for batch in state.batches.active() if batch["template"]]
+                wanted = {record["private"] for record in waiting}
+                wanted.update(schedule["private"] for schedule in state.schedules.active())
+                self.secrets.keep_only(wanted)

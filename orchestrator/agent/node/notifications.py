@@ -37,6 +37,10 @@ def title(item: Identity) -> str:
     return f"{item['name']} ({item['id']})" if item["name"] else item["id"]
 
 
+def _subject(record: Record) -> str:
+    return f"{record['owner']}'s run {title(record)} on {place_of(record)['target']}"
+
+
 def _about(record: Record) -> dict[str, Any]:
     return {
         "id": record["id"],
@@ -48,10 +52,7 @@ def _about(record: Record) -> dict[str, Any]:
 
 def of_alert(state: NodeState, record: Record, kind: str) -> None:
     if not record["trial"] or kind == "disk-low":  # a sweep deals with its trials, and reports once
-        text = (
-            f"{record['owner']}'s run {title(record)} on {place_of(record)['target']} raised an alert: "
-            f"{kind}."
-        )
+        text = f"{_subject(record)} raised an alert: {kind}."
         post(state, record["webhook"], "alert", f"{record['id']}-{kind}", text, alert=kind, **_about(record))
 
 
@@ -65,13 +66,11 @@ def of_ending(state: NodeState, record: Record) -> None:
     said = {"lost": "was lost", "stopped": "was stopped automatically"}.get(outcome, outcome)
     # Of a stop's reason only the first word, which is ours: a timeout, or the kind of an alert.
     reason = re.match(r"timeout|thread-died|stalled|nan-loss|disk-low", status["stop_reason"] or "")
-    code = (
-        f" with status {status['exit_code']}" if outcome == "failed" else f" ({reason[0]})" if reason else ""
-    )
-    text = (
-        f"{record['owner']}'s run {title(record)} on {place_of(record)['target']} "
-        f"{said}{code}{f': {kind}' if kind else ''}."
-    )
+    if outcome == "failed":
+        said += f" with status {status['exit_code']}"
+    elif reason:
+        said += f" ({reason[0]})"
+    text = f"{_subject(record)} {said}: {kind}." if kind else f"{_subject(record)} {said}."
     event: Event = "succeeded" if outcome == "succeeded" else "failed"
     fields = {"state": outcome, "exit_code": status["exit_code"], "diagnosis": kind, **_about(record)}
     post(state, record["webhook"], event, record["id"], text, **fields)

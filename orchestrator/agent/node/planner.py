@@ -91,7 +91,9 @@ class _Planner:
                 self.plan.refusals.update(
                     (record["id"], "another member of the job is gone") for record in unit
                 )
-        ready = [unit for unit in units.values() if all([self.may_start(record) for record in unit])]  # noqa: C419
+        # Every member is asked, since asking notes why it waits.
+        able = {record["id"] for unit in units.values() for record in unit if self.may_start(record)}
+        ready = [unit for unit in units.values() if all(record["id"] in able for record in unit)]
         while placed := self.place_next(ready):
             ready.remove(placed)
         return self.plan
@@ -154,8 +156,11 @@ class _Planner:
 
     def limit(self, record: Record) -> int | None:
         """How many of its sweep's trials may run at once. Without GPUs to count, CPUs set the default."""
-        if not record["trial"] or record["trial"]["limit"] or any(map(_count, record["places"])):
-            return record["trial"]["limit"] if record["trial"] else None
+        trial = record["trial"]
+        if trial is None:
+            return None
+        if trial["limit"] or any(map(_count, record["places"])):
+            return trial["limit"]
         return max(self.world.sites[site_of(place)].cpus for place in record["places"])
 
     def at_limit(self, record: Record) -> bool:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import re
 import shlex
-import subprocess
 import time
 
+from orchestrator.agent import crontab
 from orchestrator.agent import main as roles
 from orchestrator.agent.node import admission, notifications
 from orchestrator.agent.node.node import Node
@@ -18,22 +18,11 @@ from orchestrator.protocol.files import locked
 _MAX_LINE = 990  # cron drops what is longer
 
 
-def _crontab(*arguments: str, text: bytes | None = None) -> bytes:
-    try:
-        done = subprocess.run(["crontab", *arguments], input=text or b"", capture_output=True)
-    except FileNotFoundError:
-        raise OrchestratorError("The node has no cron.", "Install it there: apt install cron") from None
-    # Any other failure to read must not pass for an empty table, which we would then write back.
-    if done.returncode and b"no crontab for" not in done.stderr:
-        raise OrchestratorError(f"crontab failed: {done.stderr.decode(errors='replace').strip()}")
-    return done.stdout
-
-
 def set_timer(node: Node, schedule_id: str, cron: str | None) -> None:
     """Adds or removes our line, and leaves every other as it is."""
     mark = f"# pct-orchestrator {schedule_id}".encode()
     with node.state.lock():
-        before = _crontab("-l").splitlines()
+        before = crontab.read()
         lines = [line for line in before if not line.endswith(mark)]
         if cron:
             # Cron takes a bare % for a line break, even in quotes, and keeps the backslash inside them.
@@ -42,7 +31,7 @@ def set_timer(node: Node, schedule_id: str, cron: str | None) -> None:
                 raise OrchestratorError(f"The path {node.state.home} cannot go into a crontab.")
             lines.append(f"{cron} {command} >/dev/null 2>&1 ".encode() + mark)
         if lines != before:
-            _crontab("-", text=b"\n".join([*lines, b""])) if lines else _crontab("-r")
+            crontab.write(lines)
 
 
 def _renewed(schedule: Schedule, now: float) -> Submission:
@@ -64,9 +53,9 @@ def _renewed(schedule: Schedule, now: float) -> Submission:
 def _submit(node: Node, schedule: Schedule) -> str:
     kept = node.secrets.fetch(schedule["private"])["secrets"]
     for step in schedule["submission"]["steps"]:
-        for name in set(step["record"]["job"]["secrets"]) - set(kept):
+        if lost := [name for name in step["record"]["job"]["secrets"] if name not in kept]:
             raise OrchestratorError(
-                f"The node restarted and forgot the secret {name}. Add the schedule again."
+                f"The node restarted and forgot the secret {lost[0]}. Add the schedule again."
             )
     submission = _renewed(schedule, time.time())
     admission.accept(node, submission, None)

@@ -4,10 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections import Counter
 from typing import Any
 
-from orchestrator.agent.node import adaptive, clocks, history, lifecycle, notifications, trials
+from orchestrator.agent.node import (
+    adaptive,
+    clocks,
+    halting,
+    history,
+    lifecycle,
+    notifications,
+    planner,
+    trials,
+)
 from orchestrator.agent.node.node import Node
 from orchestrator.agent.watcher import wait_until
 from orchestrator.protocol import verdicts
@@ -22,10 +30,9 @@ from orchestrator.protocol.records import (
     is_waiting,
     state_of,
 )
-from orchestrator.protocol.views import Run, view
+from orchestrator.protocol.views import view
 
 _QUEUED_AHEAD = 16
-_ALIKE_TO_HALT = 3
 _LOST_RETRIES = 2
 
 
@@ -91,24 +98,6 @@ def note_ended_trial(node: Node, record: Record) -> None:
             node.state.batches.save({**sweep, "redo": [*sweep["redo"], again]})
 
 
-def judge(ended: list[Run], running: list[Run], metric: str | None, now: float) -> tuple[bool, str | None]:
-    """Whether the sweep has shown that it can work, and if not, why it should start nothing more."""
-    if any(verdicts.is_sound(run, metric) or run["stop_reason"] == verdicts.PRUNED for run in ended):
-        return True, None
-    told = [run for run in ended if run["started"] and run["state"] != "lost"]
-    failures = Counter(filter(None, (verdicts.failure_of(run, metric) for run in told)))
-    (kind, _), alike = failures.most_common(1)[0] if failures else (("", ""), 0)
-    if alike < _ALIKE_TO_HALT or 2 * alike <= sum(failures.values()):
-        return False, None
-    # Bad parameters fail fast. A trial that has far outlived the failures suggests that not all are bad.
-    longest = max((run["ended"] or 0) - (run["started"] or 0) for run in told)
-    if any(now - (run["started"] or now) > 2 * longest + 10 for run in running):
-        return False, None
-    if kind == verdicts.NO_METRIC:
-        return False, f"its first trials reported no {metric}"
-    return False, f"its first trials failed the same way ({kind})"
-
-
 def request_stop(node: Node, batch_id: str, reason: str, grace: float = GRACE_SECONDS) -> list[str]:
     """Returns the runs that are left to be told."""
     with node.state.lock():
@@ -153,25 +142,6 @@ def retry(node: Node, sweep_id: str) -> int:
             sweep["deadline"] = _deadline(search)
             node.state.batches.save(sweep)
         return count
-
-
-def _review(node: Node, sweep: Batch, members: list[Record]) -> Batch:
-    """Halts a sweep that cannot work, and lets it go on if a trial shows that it can."""
-    if sweep["proven"]:
-        return sweep
-    pending = {attempt[0] for attempt in trials.to_create(node.state, sweep)}
-    unsettled = {record["id"] for record in members}
-    ended = [
-        view(record)
-        for number, record in trials.current(node.state, sweep).items()
-        if record["id"] not in unsettled and number not in pending
-    ]
-    running = [view(record) for record in members if is_underway(record)]
-    proven, halted = judge(ended, running, trials.parts_of(sweep)[0]["metric"], time.time())
-    if (proven, halted) != (sweep["proven"], sweep["halted"]):
-        sweep = {**sweep, "proven": proven, "halted": halted}
-        node.state.batches.save(sweep)
-    return sweep
 
 
 def _finish_sweep(node: Node, sweep: Batch) -> None:
@@ -219,8 +189,7 @@ def _reason_to_end(node: Node, sweep: Batch, members: list[Record]) -> str | Non
         return verdicts.DEADLINE
     if sweep["halted"] and all(map(is_waiting, members)):
         return sweep["halted"]
-    template = trials.parts_of(sweep)[1]
-    needs = [*template["after"], *(wanted["source"] for wanted in template["job"]["inputs"])]
+    needs = planner.needs_of(trials.parts_of(sweep)[1])
     failed = [name for name in needs if state_of_step(node, name) in ("failed", "lost", "stopped")]
     return f"{failed[0]} did not succeed" if failed else None
 
@@ -229,13 +198,12 @@ def _advance_sweep(node: Node, sweep: Batch, searcher: adaptive.Searcher) -> Non
     with node.state.lock():
         sweep = next((batch for batch in node.state.batches.active() if batch["id"] == sweep["id"]), sweep)
         members = _members(node, sweep)
-        sweep = sweep if sweep["stop_reason"] else _review(node, sweep, members)
+        sweep = sweep if sweep["stop_reason"] else halting.review(node, sweep, members)
         reason = sweep["stop_reason"] or _reason_to_end(node, sweep, members)
         left = [] if reason or sweep["halted"] else _top_up(node, sweep, members)
         members = _members(node, sweep)
-    if reason and not (
-        sweep["stop_reason"] and all(record["stop"] or not is_waiting(record) for record in members)
-    ):
+    is_stopping = sweep["stop_reason"] and all(record["stop"] or not is_waiting(record) for record in members)
+    if reason and not is_stopping:
         stop(node, sweep["id"], reason)
         return
     try:

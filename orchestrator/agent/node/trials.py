@@ -1,11 +1,9 @@
-"""A sweep's trials. They become runs a few at a time, so that a huge sweep costs the queue no
-more than a small one.
-"""
+"""A sweep's trials. They become runs a few at a time, so a huge sweep does not burden the queue."""
 
 from __future__ import annotations
 
 import contextlib
-import json
+import copy
 import time
 
 from orchestrator.agent.node import history
@@ -35,9 +33,8 @@ def created(state: NodeState, sweep: Batch) -> list[Attempt]:
 
 def to_create(state: NodeState, sweep: Batch) -> list[Attempt]:
     done = set(created(state, sweep))
-    wanted = [(number, again) for number, again in sweep["redo"]] + [
-        (number, 0) for number in parts_of(sweep)[0]["numbers"]
-    ]
+    repeats = [(number, again) for number, again in sweep["redo"]]
+    wanted = repeats + [(number, 0) for number in parts_of(sweep)[0]["numbers"]]
     return [attempt for attempt in wanted if attempt not in done]
 
 
@@ -59,7 +56,7 @@ def known_params(state: NodeState, sweep: Batch, attempt: Attempt) -> dict[str, 
 
 def create(state: NodeState, sweep: Batch, attempt: Attempt, params: dict[str, str]) -> None:
     search, template = parts_of(sweep)
-    record: Record = json.loads(json.dumps(template))
+    record = copy.deepcopy(template)
     record["job"]["command"] = [fill_in(word, params) for word in record["job"]["command"]]
     record["job"]["env"] = {name: fill_in(value, params) for name, value in record["job"]["env"].items()}
     record.update(

@@ -1,6 +1,4 @@
-"""Loaded by every Python of a job, through PYTHONPATH, so that `orchestrator stacks` needs
-nothing installed.
-"""
+"""Every Python of a job loads this through PYTHONPATH, so `orchestrator stacks` needs nothing installed."""
 
 import contextlib
 import faulthandler
@@ -12,8 +10,7 @@ import sys
 
 
 def _listen() -> None:
-    # SIGURG is ignored by default, so asking can kill nothing. The handler is C, so it works during a
-    # deadlock.
+    # SIGURG is ignored by default, so asking kills nothing. The handler is C, so it works in a deadlock.
     with contextlib.suppress(KeyError, OSError):
         dumps = os.open(os.environ["ORCHESTRATOR_STACKS"], os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         faulthandler.register(signal.SIGURG, dumps, all_threads=True)

@@ -6,6 +6,7 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.agent.container import lines, metrics
+from orchestrator.agent.container.folder import is_final
 from orchestrator.agent.watcher import WRITTEN, wait_until
 from orchestrator.protocol.curves import (
     COUNTERS,
@@ -71,16 +72,13 @@ def read(agent: ContainerAgent, place: Place, run: str, cursor: Cursor, wait: fl
     folder = agent.folder(place, run)
     pattern = folder.order()["job"]["metric_pattern"]
 
-    def look() -> tuple[bool, bool, bool]:
-        status, path = folder.look(), metrics.source(folder, pattern)[0]
+    def has_news() -> bool:
+        path = metrics.source(folder, pattern)[0]
         switched = cursor["from_log"] != (path == folder.log)
-        return (
-            bool(status and (status["ended"] or status["lost"])),
-            switched,
-            size_of(path) > cursor["offset"],
-        )
+        return switched or size_of(path) > cursor["offset"] or is_final(folder.look())
 
-    final = wait_until(look, any, [*folder.status_watches(), (folder.path, WRITTEN)], wait)[0]
+    wait_until(has_news, bool, [*folder.status_watches(), (folder.path, WRITTEN)], wait)
+    final = is_final(folder.look())  # before the size, which is then the last
     path, parse = metrics.source(folder, pattern)
     from_log, size = path == folder.log, size_of(path)
     restarted = from_log != cursor["from_log"] or size < cursor["offset"]
@@ -108,9 +106,11 @@ def _progress(log: str, command: list[str], step: float | None) -> float | None:
     """By the steps that the command asks for, or else by the job's own latest progress bar."""
     if step is not None and (planned := _PLANNED_STEPS.search(" ".join(command))) and int(planned[1]):
         return step / int(planned[1])
-    for percent, done, total in _BAR.findall(lines.last_lines(log, 2048))[-1:]:
-        return int(percent) / 100 if percent else int(done) / max(1, int(total))
-    return None
+    bars = _BAR.findall(lines.last_lines(log, 2048))
+    if not bars:
+        return None
+    percent, done, total = bars[-1]
+    return int(percent) / 100 if percent else int(done) / max(1, int(total))
 
 
 @operation

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from orchestrator.agent import nvidia
 from orchestrator.agent.container import autopsy, environment, resources
 from orchestrator.agent.container import stacks as live_stacks
-from orchestrator.agent.container.folder import RunFolder
+from orchestrator.agent.container.folder import RunFolder, is_alive
 from orchestrator.protocol.errors import NotFound, OrchestratorError
 from orchestrator.protocol.files import read_json
 from orchestrator.protocol.records import Place, Status, Verdict
@@ -105,7 +105,7 @@ def inspect(agent: ContainerAgent, place: Place, run: str, ambient: dict[str, st
 def stacks(agent: ContainerAgent, place: Place, run: str, ambient: dict[str, str] | None) -> dict[str, Any]:
     folder = agent.folder(place, run)
     status = _status(folder)
-    live = status["orphans"] or (status["ended"] is None and not status["lost"])
+    live = is_alive(status)
     text = live_stacks.capture(folder, _search_path(place, ambient)) if live else autopsy.saved_stacks(folder)
     if not text:
         problem = "has no Python process" if live else "has ended, and no stacks were saved"

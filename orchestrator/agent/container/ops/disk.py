@@ -23,7 +23,8 @@ def obstacles(agent: ContainerAgent, place: Place, runs: list[str]) -> dict[str,
 
 @operation
 def remove(agent: ContainerAgent, place: Place, runs: list[str], dry_run: bool) -> list[Removal]:
-    for run, user in obstacles(agent, place, runs).items():
+    if in_use := obstacles(agent, place, runs):
+        run, user = next(iter(in_use.items()))
         raise OrchestratorError(f"The folder of run {run} is in use by {user}.", "End that first.")
     return Reclaimer(agent.runs_dir(place), dry_run).remove([agent.folder(place, run) for run in runs])
 

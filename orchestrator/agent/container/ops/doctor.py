@@ -40,11 +40,8 @@ _CUDA_FIXES = {
 def _storage(runs_dir: str) -> Iterator[Check]:
     free, low = resources.disk(runs_dir)
     detail = f"{format_size(free)} free for {runs_dir}"
-    yield (
-        checks.failed("disk", detail, "Run `orchestrator gc`, or set `runs_dir` to a larger disk.")
-        if low
-        else checks.ok("disk", detail)
-    )
+    fix = "Run `orchestrator gc`, or set `runs_dir` to a larger disk."
+    yield checks.failed("disk", detail, fix) if low else checks.ok("disk", detail)
     if sys.platform != "linux":
         return
     try:
@@ -53,9 +50,19 @@ def _storage(runs_dir: str) -> Iterator[Check]:
         room = 0
     fix = "Loader workers and NCCL need it. Clear it, or: mount -o remount,size=16G /dev/shm"
     detail = f"{format_size(room)} free"
-    yield (
-        checks.warning("/dev/shm", detail, fix) if room < _SMALL_SHM_BYTES else checks.ok("/dev/shm", detail)
-    )
+    is_small = room < _SMALL_SHM_BYTES
+    yield checks.warning("/dev/shm", detail, fix) if is_small else checks.ok("/dev/shm", detail)
+
+
+def _nvidia_smi() -> Check:
+    try:
+        names = [gpu["name"] for gpu in nvidia.gpus()]
+    except OrchestratorError as error:
+        fix = _SAME_VERSION if "mismatch" in error.message else _CUDA_FIXES[100]
+        return checks.failed("nvidia-smi", error.message, fix)
+    if not names:
+        return checks.failed("nvidia-smi", "it lists no GPU, or is missing, so runs get none", _SAME_VERSION)
+    return checks.ok("nvidia-smi", ", ".join(names))
 
 
 def check_driver(module: str | None, library: dict[str, Any]) -> Check:
@@ -114,12 +121,10 @@ def check_torch(torch: dict[str, Any] | None, with_gpus: bool) -> Check:
                 f"{torch['version']} has no kernels for sm_{major}{minor}",
                 "Install a build that lists it.",
             )
-    sees = (
-        f", CUDA {torch['cuda']}, {counted(len(torch['capabilities']), 'GPU')}"
-        if "capabilities" in torch
-        else ""
-    )
-    return checks.ok("torch", torch["version"] + sees)
+    detail = torch["version"]
+    if "capabilities" in torch:
+        detail += f", CUDA {torch['cuda']}, {counted(len(torch['capabilities']), 'GPU')}"
+    return checks.ok("torch", detail)
 
 
 def _compiler(env: dict[str, str], report: dict[str, Any]) -> Check:
@@ -143,35 +148,15 @@ def container(agent: ContainerAgent, place: Place, ambient: dict[str, str] | Non
     ]
     with_gpus = devices.are_present() or bool(shutil.which("nvidia-smi")) or bool(place["gpus"])
     if with_gpus:
-        found.append(devices.check_nodes(place["vmid"]))
-        try:
-            names = [gpu["name"] for gpu in nvidia.gpus()]
-            lacking = checks.failed(
-                "nvidia-smi", "it lists no GPU, or is missing, so runs get none", _SAME_VERSION
-            )
-            found.append(checks.ok("nvidia-smi", ", ".join(names)) if names else lacking)
-        except OrchestratorError as error:
-            found.append(
-                checks.failed(
-                    "nvidia-smi",
-                    error.message,
-                    _SAME_VERSION if "mismatch" in error.message else _CUDA_FIXES[100],
-                )
-            )
+        found += [devices.check_nodes(place["vmid"]), _nvidia_smi()]
     else:
         found.append(checks.skipped("GPUs", "no /dev/nvidia* and no nvidia-smi, so runs here use the CPU"))
     try:
         env = environment.variables(place, ambient)
         report = run_script("probe", place, env, with_gpus, timeout=120)
     except OrchestratorError as error:
-        return [
-            *found,
-            checks.failed(
-                "environment",
-                error.message,
-                error.hint or "Try `orchestrator exec -- python3 -c 'import torch'`.",
-            ),
-        ]
+        fix = error.hint or "Try `orchestrator exec -- python3 -c 'import torch'`."
+        return [*found, checks.failed("environment", error.message, fix)]
     found.append(
         checks.ok("environment", f"Python {report['python']} at {environment.python_of(place, env)}")
     )

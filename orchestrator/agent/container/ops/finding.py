@@ -24,7 +24,7 @@ def in_log(
     """The nearest match that starts at or after `offset`, or before it; else where to go on, if anywhere."""
     log, needle = agent.folder(place, run).log, text.encode().lower()
     size, deadline = size_of(log), time.monotonic() + _SECONDS
-    while offset > 0 if backwards else offset < size:
+    while (offset > 0) if backwards else (offset < size):
         start, end = (max(0, offset - _BLOCK_BYTES), offset) if backwards else (offset, offset + _BLOCK_BYTES)
         block = read_at(log, start, end - start + len(needle) - 1).lower()
         if (at := block.rfind(needle) if backwards else block.find(needle)) >= 0:

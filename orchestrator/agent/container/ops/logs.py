@@ -7,6 +7,7 @@ import time
 from typing import TYPE_CHECKING
 
 from orchestrator.agent.container import lines
+from orchestrator.agent.container.folder import is_final
 from orchestrator.agent.container.ops.runs import sighting
 from orchestrator.agent.watcher import WRITTEN, wait_until
 from orchestrator.protocol.files import size_of
@@ -19,10 +20,6 @@ if TYPE_CHECKING:
 
 _SEARCH_BYTES = 4 << 20
 _SEARCH_SECONDS = 0.5
-
-
-def _is_final(status: Status | None) -> bool:
-    return bool(status and (status["ended"] or status["lost"]))
 
 
 @operation
@@ -46,23 +43,24 @@ def read(
     folder = agent.folder(place, run)
     if tail is not None:
         offset = lines.start_of_last(folder.log, tail)
-    # The status is read first, so a final status comes with the final size.
-    status, total = wait_until(
-        lambda: (folder.look(), size_of(folder.log)),
-        lambda found: (
-            found[0] != seen or _is_final(found[0]) or (size and found[1] > max(offset, known_size))
-        ),
-        [*folder.status_watches(), *([(folder.log, WRITTEN)] if size else [])],
-        wait,
-    )
-    if linger and total > offset and not _is_final(status):
-        status = wait_until(folder.look, _is_final, folder.status_watches(), linger)
+
+    def look() -> tuple[Status | None, int]:
+        return folder.look(), size_of(folder.log)  # in this order, a final status comes with the final size
+
+    def is_news(found: tuple[Status | None, int]) -> bool:
+        status, total = found
+        return status != seen or is_final(status) or (size > 0 and total > max(offset, known_size))
+
+    watches = [*folder.status_watches(), (folder.log, WRITTEN)] if size else folder.status_watches()
+    status, total = wait_until(look, is_news, watches, wait)
+    if linger and total > offset and not is_final(status):
+        status = wait_until(folder.look, is_final, folder.status_watches(), linger)
         total = size_of(folder.log)
     if grep is None:
         data = lines.read_at(folder.log, offset, max(0, min(size, total - offset)))
         end = offset + len(data)
     else:
-        data, end = _search(folder.log, offset, re.compile(grep), final=_is_final(status) or not wait)
+        data, end = _search(folder.log, offset, re.compile(grep), final=is_final(status) or not wait)
     found = sighting(folder, status) if status != seen else Sighting(status=status, latest={})
     return Reply(LogPart(sighting=found, start=offset, end=end, total=max(total, end)), data)
 

@@ -7,6 +7,7 @@ import math
 from typing import TYPE_CHECKING
 
 from orchestrator.agent.container import lines, metrics
+from orchestrator.agent.container.folder import is_final
 from orchestrator.protocol.files import size_of
 from orchestrator.protocol.frames import Reply
 from orchestrator.protocol.records import MetricsPart, Place
@@ -25,9 +26,7 @@ def read(agent: ContainerAgent, place: Place, run: str, offset: int, from_log: b
     status = folder.look()
     path, parse = metrics.source(folder, folder.order()["job"]["metric_pattern"])
     start = offset if from_log == (path == folder.log) else 0
-    data = lines.whole_lines(
-        path, start, _PART_BYTES, final=bool(status and (status["ended"] or status["lost"]))
-    )
+    data = lines.whole_lines(path, start, _PART_BYTES, final=is_final(status))
     end = start + len(data)
     part = MetricsPart(
         start=start, end=end, more=bool(data) and end < size_of(path), from_log=path == folder.log

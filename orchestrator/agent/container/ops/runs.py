@@ -9,7 +9,7 @@ import time
 from typing import TYPE_CHECKING
 
 from orchestrator.agent.container import metrics, processes
-from orchestrator.agent.container.folder import CANCEL, RunFolder
+from orchestrator.agent.container.folder import CANCEL, RunFolder, is_final
 from orchestrator.agent.watcher import APPEARED, wait_until
 from orchestrator.protocol.errors import OrchestratorError
 from orchestrator.protocol.files import write_json
@@ -88,7 +88,7 @@ def stop(agent: ContainerAgent, place: Place, run: str, reason: str, grace: floa
             _end_orphans(run, grace)
         # The claim is made a moment before the supervisor listens.
         deadline = time.monotonic() + 2
-        while status and not (status["ended"] or status["lost"]) and time.monotonic() < deadline:
+        while status and not is_final(status) and time.monotonic() < deadline:
             folder.tell_supervisor(reason, grace)
             status = wait_until(
                 folder.look, lambda now: now and now["stop_reason"], folder.status_watches(), 0.1
@@ -103,6 +103,7 @@ def _end_orphans(run: str, grace: float) -> None:
         processes.send(process.pid, signal.SIGTERM)
     deadline = time.monotonic() + grace
     while (left := processes.of_run(run)) and time.monotonic() < deadline + 5:
-        for process in left if time.monotonic() >= deadline else ():
-            processes.send(process.pid, signal.SIGKILL)
+        if time.monotonic() >= deadline:
+            for process in left:
+                processes.send(process.pid, signal.SIGKILL)
         time.sleep(0.05)

@@ -130,7 +130,10 @@ def write(agent: ContainerAgent, place: Place, session: str, payload: bytes = b"
     """No payload ends the input. False once the other side takes no more."""
     found = _find(agent, session)
     try:
-        found.write(payload) if payload else found.end_input()
+        if payload:
+            found.write(payload)
+        else:
+            found.end_input()
     except (OSError, ValueError):
         return False
     return True

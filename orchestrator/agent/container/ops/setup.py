@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import glob
 import os
 import sys
@@ -11,7 +10,6 @@ from typing import TYPE_CHECKING
 from orchestrator.agent.container import env_sync, environment, processes
 from orchestrator.agent.container.ops import machine
 from orchestrator.protocol.discoveries import Contents, PythonEnvironment
-from orchestrator.protocol.files import read_bytes
 from orchestrator.protocol.records import Place
 from orchestrator.protocol.server import operation
 
@@ -21,7 +19,6 @@ if TYPE_CHECKING:
 # Not /mnt, where a data set or a dead network share would hold the search up.
 _VENV_PARENTS = ("~", "~/*", "~/.virtualenvs", "~/.venvs", "~/.pyenv/versions", "/", "/opt", "/opt/*", "/srv",
                  "/srv/*", "/workspace", "/workspace/*", "/home/*", "/home/*/*")  # fmt: skip
-_RUN_MARK = b"ORCHESTRATOR_RUN_ID="
 
 
 def _venvs() -> list[str]:
@@ -29,7 +26,8 @@ def _venvs() -> list[str]:
     for parent in _VENV_PARENTS:
         for name in ("*", ".venv*", ".env"):
             for marker in sorted(glob.glob(os.path.join(os.path.expanduser(parent), name, "pyvenv.cfg"))):
-                if os.path.exists(f"{(folder := os.path.dirname(marker))}/bin/python"):
+                folder = os.path.dirname(marker)
+                if os.path.exists(f"{folder}/bin/python"):
                     found.setdefault(os.path.realpath(folder), folder)
     return list(found.values())
 
@@ -58,10 +56,4 @@ def contents(agent: ContainerAgent, place: Place) -> Contents:
 @operation
 def live_runs(agent: ContainerAgent, place: Place) -> list[str]:
     """The runs that have processes here, whichever login's queue they came from."""
-    found = set()
-    for process in processes.table():
-        with contextlib.suppress(OSError):
-            for entry in read_bytes(f"/proc/{process.pid}/environ").split(b"\0"):
-                if entry.startswith(_RUN_MARK):
-                    found.add(os.fsdecode(entry[len(_RUN_MARK) :]))
-    return sorted(found)
+    return sorted(processes.by_run())

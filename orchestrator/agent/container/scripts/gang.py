@@ -1,5 +1,4 @@
-"""Wraps one member of a job that spans containers: meets the others, runs torchrun, and stops it
-if one fails.
+"""One member of a job that spans containers: meets the others, runs torchrun, and stops it if one fails.
 
 Member 0 keeps a connection to each other member. One that closes without "done" is a failure, whether its
 job, its container or its node went down. So nodes need not talk, and the laptop need not stay.
@@ -74,9 +73,10 @@ def stay_together(torchrun: subprocess.Popen[bytes], others: list[socket.socket]
                 torchrun.wait()
                 return STOPPED_FOR_ANOTHER
             others.remove(connection)
-    for connection in others if torchrun.returncode == 0 else ():
-        with contextlib.suppress(OSError):
-            connection.sendall(b"done")
+    if torchrun.returncode == 0:
+        for connection in others:
+            with contextlib.suppress(OSError):
+                connection.sendall(b"done")
     return torchrun.returncode if torchrun.returncode >= 0 else 128 - torchrun.returncode
 
 
@@ -98,24 +98,15 @@ def main(job: str, address: str, port: str, rank: str, size: str, processes: str
     if interface := interface_of(others[0]):
         os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
         os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")
-    where = [
+    options = [
         f"--nnodes={size}",
         f"--node-rank={rank}",
         f"--master-addr={address}",
         f"--master-port={rendezvous}",
+        f"--nproc-per-node={processes}",
+        "--no-python",
     ]
-    torchrun = subprocess.Popen(
-        [
-            sys.executable,
-            "-m",
-            "torch.distributed.run",
-            *where,
-            f"--nproc-per-node={processes}",
-            "--no-python",
-            "--",
-            *command,
-        ]
-    )
+    torchrun = subprocess.Popen([sys.executable, "-m", "torch.distributed.run", *options, "--", *command])
     signal.signal(signal.SIGTERM, lambda *_: torchrun.terminate())
     return stay_together(torchrun, others)
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import marshal
 import os
-import tempfile
 from typing import Callable
+
+from orchestrator.protocol.files import read_bytes, write_atomically
 
 
 class FileTable:
@@ -32,19 +33,11 @@ class FileTable:
         return True
 
     def _load(self) -> None:
-        with (
-            contextlib.suppress(OSError, EOFError, ValueError, TypeError),
-            open(self._cache_file, "rb") as file,
-        ):
-            self._stamps, self.entries = marshal.load(file)
+        with contextlib.suppress(OSError, EOFError, ValueError, TypeError):
+            self._stamps, self.entries = marshal.loads(read_bytes(self._cache_file))
 
     def _save(self) -> None:
         # A full disk is just when a diagnosis is wanted, so the search goes on without its cache.
         with contextlib.suppress(OSError):
-            folder = os.path.dirname(self._cache_file)
-            os.makedirs(folder, exist_ok=True)
-            # Closing removes the draft if the write failed, and finds nothing to remove if it did not.
-            with tempfile.NamedTemporaryFile(dir=folder) as draft:
-                marshal.dump((self._stamps, self.entries), draft)
-                draft.flush()
-                os.replace(draft.name, self._cache_file)
+            os.makedirs(os.path.dirname(self._cache_file), exist_ok=True)
+            write_atomically(self._cache_file, marshal.dumps((self._stamps, self.entries)), durable=False)

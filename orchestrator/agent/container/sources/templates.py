@@ -19,7 +19,9 @@ PASSES_ITS_TEXT = {"str", "dedent", "cleandoc", "fill", "indent"}
 
 def last_name(node: ast.AST) -> str:
     """`c` for both `c` and `a.b.c`."""
-    return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    return node.id if isinstance(node, ast.Name) else ""
 
 
 class Templates:

@@ -35,6 +35,13 @@ class Divergence:
         if names:
             self._streak, self._name = (self._streak + 1, bad[0]) if bad else (0, "")
 
+    def _read(self, lines: list[bytes]) -> None:
+        """Parsing is slow, so only the lines that can start or end a streak are parsed."""
+        for line in lines:
+            if b"oss" in line and self._streak < _IN_A_ROW and (self._streak or find_bad_loss(line)):
+                for row in self._parse(_FRESH_BAR.sub(b"", line)):
+                    self._note(row)
+
     def check(self, *, final: bool = False) -> str | None:
         """What has gone wrong, if anything, in what was written since the last check."""
         end = size_of(self._path)
@@ -45,15 +52,10 @@ class Divergence:
             if not data:
                 break
             self._offset += len(data)
-            # Parsing is slow, so only the lines that can start or end a streak are parsed.
-            for line in data.splitlines() if self._streak or find_bad_loss(data) else ():
-                if b"oss" in line and self._streak < _IN_A_ROW and (self._streak or find_bad_loss(line)):
-                    for row in self._parse(_FRESH_BAR.sub(b"", line)):
-                        self._note(row)
+            if self._streak or find_bad_loss(data):
+                self._read(data.splitlines())
         if self._streak >= _IN_A_ROW:
             return f"{self._name[:64]} was not finite in {_IN_A_ROW} reports in a row."
-        return (
-            f"The last {self._name[:64]} was not finite."
-            if final and _MAIN_LOSS.fullmatch(self._name.lower())
-            else None
-        )
+        if final and _MAIN_LOSS.fullmatch(self._name.lower()):
+            return f"The last {self._name[:64]} was not finite."
+        return None

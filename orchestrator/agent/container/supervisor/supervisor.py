@@ -176,8 +176,10 @@ class Supervisor:
             now = time.monotonic()
             if self._tree.exit_code is not None:
                 linger_until = min(linger_until, now + _LINGER_SECONDS)
-            if self._kill_at < math.inf:
-                (self._tree.kill if now >= self._kill_at else self._tree.terminate)()
+            if now >= self._kill_at:
+                self._tree.kill()
+            elif self._kill_at < math.inf:
+                self._tree.terminate()
             elif now >= linger_until:
                 self._kill_at = now + GRACE_SECONDS
                 self._status["note"] = (

@@ -122,17 +122,13 @@ def playbook(node: Node, batch: str) -> dict[str, Any]:
     steps: list[dict[str, Any]] = []
     for step_id in found["steps"]:
         record, inner = node.state.runs.find(step_id), node.state.batches.find(step_id)
-        verb = "sweep" if inner else "train" if record and record["job"]["trainer"] else "run"
-        name = inner["name"] if inner else record and record["name"]
-        steps.append(
-            {
-                "verb": verb,
-                "id": step_id,
-                "name": name,
-                "state": sweeps.state_of_step(node, step_id),
-                "detail": "",
-            }
-        )
+        if inner:
+            verb, name = "sweep", inner["name"]
+        else:
+            verb = "train" if record and record["job"]["trainer"] else "run"
+            name = record["name"] if record else None
+        state = sweeps.state_of_step(node, step_id)
+        steps.append({"verb": verb, "id": step_id, "name": name, "state": state, "detail": ""})
     return {**_identity(found), "steps": steps, "state": verdicts.overall(step["state"] for step in steps)}
 
 
@@ -143,12 +139,9 @@ def wait(node: Node, batch: str, wait: float) -> dict[str, Any]:
     over = wait_until(lambda: not state.batches.is_active(batch), bool, state.changes, wait)
     found = state.batches.get(batch)
     if found["search"]:
-        unfinished = sum(record["parent"] == batch for record in state.runs.active()) + len(
-            trials.to_create(state, found)
-        )
-        progress = (
-            f"{len(found['search']['numbers']) - unfinished} of {len(found['search']['numbers'])} trials done"
-        )
+        queued = sum(record["parent"] == batch for record in state.runs.active())
+        total = len(found["search"]["numbers"])
+        progress = f"{total - queued - len(trials.to_create(state, found))} of {total} trials done"
     else:
         done = sum(sweeps.state_of_step(node, step) not in ("queued", "running") for step in found["steps"])
         progress = f"{done} of {len(found['steps'])} steps done"

@@ -20,9 +20,7 @@ from orchestrator.protocol.units import format_size
 
 
 def _passthrough(vmid: int) -> list[Check]:
-    """The older way of passing devices writes down a major number, and that of nvidia-uvm changes
-    between boots.
-    """
+    """The older way of passing devices notes a major number, and nvidia-uvm's changes between boots."""
     config, major = proxmox.configuration(vmid), devices.majors().get("nvidia-uvm")
     allowed = re.findall(r"^lxc\.cgroup2?\.devices\.allow\s*[:=]\s*[ac] ?(\d*)", config, re.MULTILINE)
     if (
@@ -40,21 +38,12 @@ def _passthrough(vmid: int) -> list[Check]:
 
 @operation
 def node(node: Node, place: Place) -> list[Check]:
-    found = [
-        checks.ok(
-            "ssh" if "SSH_CONNECTION" in os.environ else "machine",
-            f"{platform.node()}, Python {platform.python_version()}",
-        )
-    ]
+    way_in = "ssh" if "SSH_CONNECTION" in os.environ else "machine"
+    found = [checks.ok(way_in, f"{platform.node()}, Python {platform.python_version()}")]
     free, low = resources.disk(node.state.path)
     if low:
-        found.append(
-            checks.failed(
-                "node disk",
-                f"{format_size(free)} free in {node.state.path}",
-                "Free some space: the queue lives there.",
-            )
-        )
+        detail = f"{format_size(free)} free in {node.state.path}"
+        found.append(checks.failed("node disk", detail, "Free some space: the queue lives there."))
     found += [
         checks.warning("records", f"{path} is damaged", "Mend or delete it.")
         for path in node.state.runs.unreadable()

@@ -5,11 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 from orchestrator.agent.node import scouting
+from orchestrator.agent.node.leases import Lease
 from orchestrator.agent.node.node import Node
 from orchestrator.protocol.errors import OrchestratorError
 from orchestrator.protocol.parallel import each
 from orchestrator.protocol.records import Place, is_underway, is_waiting, place_of, site_of
 from orchestrator.protocol.server import operation
+
+
+def _user(lease: Lease | None, stranger: str | None) -> dict[str, str | None]:
+    if lease:
+        return {"run": lease["run"], "owner": lease["owner"], "stranger": None}
+    return {"run": None, "owner": None, "stranger": stranger}
 
 
 @operation
@@ -37,14 +44,8 @@ def targets(node: Node, places: list[Place], insist: bool) -> list[dict[str, Any
                 state="up", problem=survey["gpu_problem"], cpus=survey["cpus"], disk_free=survey["disk_free"]
             )
             report["gpus"] = [
-                {
-                    **gpu,
-                    "run": lease["run"] if lease else None,
-                    "owner": lease["owner"] if lease else None,
-                    "stranger": None if lease else scouted.strangers.get(gpu["uuid"]),
-                }
+                {**gpu, **_user(leases.get(gpu["uuid"]), scouted.strangers.get(gpu["uuid"]))}
                 for gpu in survey["gpus"]
-                for lease in [leases.get(gpu["uuid"])]
             ]
         reports.append(report)
     return reports

@@ -89,7 +89,8 @@ def changes(node: Node, cursor: int, wait: float) -> dict[str, Any]:
     node.revive()
     live = any(map(is_underway, state.runs.active()))
     end = wait_until(state.cursor, cursor.__ne__, state.changes, min(wait, _LIVE_SECONDS) if live else wait)
-    data = read_at(state.journal, cursor if cursor <= end else 0, 1 << 15)
+    start = cursor if cursor <= end else 0  # the journal may have been lost
+    data = read_at(state.journal, start, 1 << 15)
     data = data[: data.rfind(b"\n") + 1]
     ids = {
         *os.fsdecode(data).split(),
@@ -99,7 +100,7 @@ def changes(node: Node, cursor: int, wait: float) -> dict[str, Any]:
     return {
         "runs": _looked_at(node, [record for record in found.values() if record], insist=False),
         "gone": [run_id for run_id, record in found.items() if not record],
-        "cursor": (cursor if cursor <= end else 0) + len(data),
+        "cursor": start + len(data),
     }
 
 

@@ -7,7 +7,6 @@ import datetime
 from typing import Any
 
 from orchestrator.agent.node import admission, schedules
-from orchestrator.agent.node.daemon import forget_secrets
 from orchestrator.agent.node.node import Node
 from orchestrator.agent.node.ops.runs import check_owner, set_webhook
 from orchestrator.protocol import cron
@@ -41,7 +40,7 @@ def add(node: Node, schedule: Schedule, private: Private | None, webhook: Webhoo
             schedules.set_timer(node, schedule["id"], cron.parse(schedule["cron"]).text)
         except BaseException:
             node.state.schedules.delete(schedule["id"])
-            forget_secrets(node)
+            node.forget_spent_secrets()
             raise
     return _report(schedule)
 
@@ -58,4 +57,4 @@ def remove(node: Node, schedule: str, who: Who, any_owner: bool) -> None:
         schedules.set_timer(node, schedule, None)
         with node.state.lock():
             node.state.schedules.delete(schedule)
-            forget_secrets(node)
+            node.forget_spent_secrets()
