@@ -1,4 +1,4 @@
-"""One direct test for each crash window and full disk that the agents once got wrong."""
+"""One direct test for each crash window and full disk that we once got wrong."""
 
 import json
 import os
@@ -19,6 +19,7 @@ SUPERVISOR = "agent/container/supervisor/supervisor.py"
 SAVE = "    def _save(self) -> None:\n"
 # The guardian leads the session, so this spares it.
 DIE = "os.getsid(0) != os.getpid() and os.kill(os.getpid(), 9)"
+ADMISSION = "agent/node/admission.py"
 STATE = "/root/.local/state"
 WAIT_FOR_GO = "echo up; until [ -e /tmp/go ]; do sleep 0.1; done"
 
@@ -236,3 +237,73 @@ def test_callers_are_told_when_closing_a_dead_line_fails():
         peer.close()
         with pytest.raises(ConnectionLost):
             call.reply()
+
+
+def test_a_link_that_is_killed_as_it_starts_is_an_outage_to_wait_out(changed, tmp_path):
+    doom = tmp_path / "doom"
+    die_once = f"    os.path.exists('{doom}') and (os.unlink('{doom}'), os.kill(os.getpid(), 9))"
+    person = changed(("transport/link.py", "    if os.fork():\n        os._exit(0)\n", die_once))
+    run = person.submit("sleep 1; exit 3")
+    person("disconnect")
+    doom.touch()
+    person("wait", run, status=3)
+    assert not doom.exists()
+
+
+def test_a_cut_during_login_is_an_outage_and_not_a_refusal(orch, lab):
+    lab.reconfigure_sshd(
+        AuthorizedKeysFile="none",
+        AuthorizedKeysCommand='/bin/sh -c "touch /tmp/asked; sleep 20"',
+        AuthorizedKeysCommandUser="root",
+    )
+    with orch.start("exec", "--", "true") as command:
+        until(lab.node_path("/tmp/asked").exists)
+        lab.relay.refuse()
+        assert "Cannot reach" in command.communicate()[1]
+
+
+@pytest.mark.parametrize("damage", [b"", b"[]", b'{"id": "0", "key": 1}', b"\xff" * 64])
+def test_a_damaged_cache_on_the_laptop_is_done_without(orch, lab, damage):
+    def spoil():
+        cached = [path for path in (orch.home / "cache").rglob("*") if path.is_file()]
+        assert len(cached) >= 3, "the inventory, the project's stamps and a run"
+        for path in cached:
+            path.write_bytes(damage)
+
+    orch.write("version", "one")
+    orch.sh("true")
+    spoil()
+    assert orch.sh("cat version").stdout == "one"
+    spoil()
+    lab.relay.refuse()
+    assert orch.json("ps", status=None) == []
+
+
+QUEUED = "            _enter_or_explain(node, submission, private)\n"
+FIRST_RECORD = "f'{node.state.path}/runs/active/' + submission['steps'][0]['record']['id'] + '.json'"
+
+
+def test_a_launch_is_not_refused_when_the_disk_fails_just_after_it_is_queued(changed):
+    placed = "                scheduler.tick(node, scouted, with_gpus)\n"
+    person = changed((ADMISSION, placed, "                raise OSError(28, 'No space left on device')"))
+    assert person.sh("echo once").stdout == "once\n"
+
+
+def test_a_launch_is_not_refused_when_its_record_is_damaged_just_after_it_is_queued(changed):
+    person = changed((ADMISSION, QUEUED, f"            open({FIRST_RECORD}, 'w').close()"))
+    assert person.json("run", "--detach", "--", "true")["state"] == "queued"
+
+
+def test_a_launch_that_failed_halfway_into_the_queue_says_that_it_may_have_started(changed):
+    saved = "            state.runs.save(record)\n"
+    person = changed((ADMISSION, saved, "            raise OSError(28, 'No space left on device')"))
+    said = person.sh("true", status=125).stderr
+    assert f"not known whether {person.json('wait', 'last')['id']} was started" in said
+
+
+def test_a_relative_path_from_a_container_is_not_pushed_to(orch, lab, tmp_path):
+    lie = ("agent/container/ops/transfers.py", '{"root": root, "renamed"', '{"root": "astray", "renamed"')
+    product.copy(tmp_path / "copy", [lie])
+    orch.env["PYTHONPATH"] = str(tmp_path / "copy")
+    assert "malformed" in orch("push", orch.write("data", "1"), "/tmp/", status=1).stderr
+    assert not lab.container_path(200, "/astray").exists()
