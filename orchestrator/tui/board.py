@@ -138,8 +138,10 @@ class Board:
             try:
                 await self._follow(node)
             except OrchestratorError as error:
-                if node.connected or isinstance(error, Unreachable):
-                    delay = 0.5 if node.connected else min(_LONGEST_RETRY_SECONDS, delay * 2 + 0.5)
+                if node.connected:
+                    delay = 0.5
+                elif isinstance(error, Unreachable):
+                    delay = min(_LONGEST_RETRY_SECONDS, delay * 2 + 0.5)
                 else:
                     delay = _REFUSED_RETRY_SECONDS
                 node.connected, node.problem = False, error

@@ -109,9 +109,9 @@ class LogWindow:
                     self._above = min(self._above + 1, len(self.lines) - 1)
                 if stroke:
                     index = len(self.lines) - 1 - self._above
-                    self.lines[index].data += (
-                        b"\r" + stroke if ups or (number and self.lines[index].data) else stroke
-                    )
+                    line = self.lines[index]
+                    overwrites = ups or (number and line.data)
+                    line.data += b"\r" + stroke if overwrites else stroke
                     self._bound(index)
 
     def _next_line(self, offset: int) -> None:

@@ -26,6 +26,7 @@ def state_cell(state: str) -> Piece:
 
 
 def staleness(board: Board, run: Run) -> str:
+    """In its largest unit only, such as `3m ago`."""
     age = board.age(run)
     return "stale" if age is None else re.sub(r"(?<=\D)\d.*", "", format_duration(age)) + " ago"
 
@@ -49,9 +50,16 @@ def newest_first(run: Run) -> tuple[bool, float]:
     return is_finished(run), -run["created"]
 
 
-def _latest(run: Run) -> tuple[str, float] | None:
+def _longest_first(run: Run) -> float:
+    return run["started"] - (run["ended"] or time.time()) if run["started"] else 0
+
+
+def _by_metric(run: Run) -> tuple[bool, str, float]:
+    """Runs without a number come last."""
     name = main_metric(list(run["latest"]))
-    return (name, float(run["latest"][name])) if name and not isinstance(run["latest"][name], str) else None
+    if not name or isinstance(run["latest"][name], str):
+        return True, "", 0
+    return False, name, float(run["latest"][name])
 
 
 def _metric(run: Run) -> list[Piece]:
@@ -80,10 +88,11 @@ def run_columns(board: Board, marked: Container[str]) -> list[Column[Run]]:
         return [*mark, (name_of(run), tint)]
 
     def state(run: Run, width: int) -> list[Piece]:
-        sign = "⚠" if run["alerts"] and run["state"] in ("running", "succeeded") else None
         if run["stale"]:
             return [(f"{SIGNS[run['state']]} {run['state']}", "dim")]
-        return [(f"{sign} {run['state']}", "yellow") if sign else state_cell(run["state"])]
+        if run["alerts"] and run["state"] in ("running", "succeeded"):
+            return [(f"⚠ {run['state']}", "yellow")]
+        return [state_cell(run["state"])]
 
     def clock(run: Run, width: int) -> list[Piece]:
         return [(staleness(board, run), "yellow")] if run["stale"] else [duration(run)]
@@ -97,9 +106,9 @@ def run_columns(board: Board, marked: Container[str]) -> list[Column[Run]]:
             return [*gauge(share, width - 5, STATE_COLOURS[run["state"]]), f"{share:.0%}".rjust(5)]
         return [(f"step {number(run['latest']['step'])}", "dim")] if "step" in run["latest"] else []
 
-    def metric(run: Run, width: int) -> list[Piece]:
-        trend = board.trends.get(run["id"])
-        return [(sparkline(trend["values"], width), "blue")] if trend and len(trend["values"]) > 1 else []
+    def trend(run: Run, width: int) -> list[Piece]:
+        found = board.trends.get(run["id"])
+        return [(sparkline(found["values"], width), "blue")] if found and len(found["values"]) > 1 else []
 
     def news(run: Run, width: int) -> list[Piece]:
         return trouble_of(run) or [(shlex.join(run["command"]), "dim")]
@@ -109,9 +118,6 @@ def run_columns(board: Board, marked: Container[str]) -> list[Column[Run]]:
         pressing = run["alerts"] or run["state"] in ("queued", "failed", "lost")
         return trouble_of(run) if pressing and width < _NEWS_NEEDS else []
 
-    def took(run: Run) -> float:
-        return run["started"] - (run["ended"] or time.time()) if run["started"] else 0
-
     return [
         Column("RUN", 15, identity, grow=3, order=name_of),
         Column("ID", 10, lambda run, _: [(run["id"], "dim")], needs=150),
@@ -119,11 +125,9 @@ def run_columns(board: Board, marked: Container[str]) -> list[Column[Run]]:
         Column("OWNER", 5, lambda run, _: [run["owner"]], grow=1, order=lambda run: run["owner"]),
         Column("TARGET", 8, lambda run, _: [run["target"]], needs=100, order=lambda run: run["target"]),
         Column("GPUS", 4, lambda run, _: [str(len(run["gpus"]) or "")], needs=140, right=True),
-        Column("TIME", 7, clock, right=True, order=took),
+        Column("TIME", 7, clock, right=True, order=_longest_first),
         Column("PROGRESS", 9, progress, grow=1, spill=pressing_news),
-        Column(
-            "METRIC", 12, lambda run, _: _metric(run), grow=1, order=lambda run: _latest(run) or ("\uffff", 0)
-        ),
-        Column("TREND", 6, metric, grow=1),
+        Column("METRIC", 12, lambda run, _: _metric(run), grow=1, order=_by_metric),
+        Column("TREND", 6, trend, grow=1),
         Column("NEWS", 18, news, grow=10, needs=_NEWS_NEEDS),
     ]

@@ -45,4 +45,7 @@ class Memory:
 
     def keep(self, name: str) -> None:
         with contextlib.suppress(OSError):
-            self._marker.touch() if name == LIGHT.name else self._marker.unlink()
+            if name == LIGHT.name:
+                self._marker.touch()
+            else:
+                self._marker.unlink()

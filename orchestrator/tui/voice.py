@@ -33,7 +33,8 @@ class Voice(Reporter):
         """What is asked again and again would otherwise be remarked on each time."""
         now = time.monotonic()
         self._said = {said: at for said, at in list(self._said.items()) if now - at < _REPEAT_SECONDS}
-        if self._said.setdefault(text, now) == now:
+        if text not in self._said:
+            self._said[text] = now
             self.say(text)
 
     def progress(self, label: str, done: int, total: int) -> None:

@@ -18,7 +18,7 @@ from orchestrator.client.sources import RaiseSite, SourceExcerpt
 from orchestrator.protocol.errors import OrchestratorError
 from orchestrator.tui.background import in_thread, start_work
 from orchestrator.tui.panes.pane import Pane
-from orchestrator.tui.text import Piece, labelled, place_cell, trouble, words
+from orchestrator.tui.text import Piece, labelled, paragraphs, place_cell, trouble, words
 from orchestrator.tui.widgets.source_view import SourceView, Spot
 from orchestrator.tui.widgets.table import Column, Table
 
@@ -83,15 +83,16 @@ def _account(found: Diagnosis) -> Group:
         return [words((f"\n{title}\n", "bold"), "\n".join(texts))] if any(texts) else []
 
     tint = "bold green" if found["kind"] == "none" else "bold red"
-    parts = [
-        words((found["kind"], tint), "  ", headline(found)),
-        *(words(("What to do  ", "bold green"), text) for text in [found["advice"]] if text),
+    parts = [words((found["kind"], tint), "  ", headline(found))]
+    if found["advice"]:
+        parts.append(words(("What to do  ", "bold green"), found["advice"]))
+    parts += [
         *section("What happened", *filter(None, (found["explanation"], comparison(found)))),
         *section("Evidence", *(f"{each['line'] or '':>6}  {each['text']}" for each in found["evidence"])),
         *section("From compiled code", *found["compiled"]),
         *section("Followed by", *found["consequences"]),
     ]
-    return Group(Text("\n").join(parts), "", labelled(found["facts"].items()))
+    return Group(paragraphs(parts), "", labelled(found["facts"].items()))
 
 
 _COLUMNS: list[Column[Lead]] = [

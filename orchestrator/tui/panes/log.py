@@ -78,7 +78,10 @@ class LogPane(Pane):
         self._show_status()
 
     def action_pause(self) -> None:
-        self._log.pause() if self._log.following else self.action_follow()
+        if self._log.following:
+            self._log.pause()
+        else:
+            self.action_follow()
 
     def action_follow(self) -> None:
         self.workers.cancel_node(self)

@@ -7,13 +7,12 @@ from textual.widget import Widget
 
 from orchestrator.client import Client
 from orchestrator.protocol.views import Run
-from orchestrator.tui.voice import Voice
 
 
 class Pane(Vertical):
-    def __init__(self, client: Client, run: Run, voice: Voice) -> None:
+    def __init__(self, client: Client, run: Run) -> None:
         super().__init__()
-        self.client, self.run, self.voice = client, run, voice
+        self.client, self.run = client, run
 
     def start(self) -> Widget:
         """Fetches what the tab shows, and returns what takes the keys."""

@@ -17,17 +17,21 @@ from orchestrator.protocol.errors import OrchestratorError
 from orchestrator.protocol.units import counted
 from orchestrator.tui.background import in_thread, start_work
 from orchestrator.tui.panes.pane import Pane
-from orchestrator.tui.text import line, place_cell, trouble
+from orchestrator.tui.text import Piece, line, place_cell, trouble
 from orchestrator.tui.widgets.bars import Bar
 from orchestrator.tui.widgets.prompt import Prompt
 from orchestrator.tui.widgets.source_view import SourceView, Spot
 from orchestrator.tui.widgets.table import Column, Table
 
 _IN_PACKAGE = re.compile(r"(?:-p +(\S+) +)?(.*)", re.DOTALL)
+
+
+def _where(match: SourceMatch, width: int) -> list[Piece]:
+    return [(place_cell(match["file"], match["line"], width), "magenta")]
+
+
 _COLUMNS: list[Column[SourceMatch]] = [
-    Column(
-        "WHERE", 24, lambda match, width: [(place_cell(match["file"], match["line"], width), "magenta")], 2
-    ),
+    Column("WHERE", 24, _where, grow=2),
     Column("", 20, lambda match, _: [match["text"].strip()], grow=3),
 ]
 

@@ -27,11 +27,9 @@ def _differences(diff: Diff) -> Iterator[Text]:
     for prefix, pairs in (("", diff["settings"]), ("env ", diff["env"]), ("package ", diff["packages"])):
         for name, (first, second) in pairs.items():
             yield line((prefix + name, "bold"))
-            yield from (
-                line((f"{sign} {v}", PATCH_COLOURS[sign]))
-                for sign, v in (("-", first), ("+", second))
-                if v is not None
-            )
+            for sign, value in (("-", first), ("+", second)):
+                if value is not None:
+                    yield line((f"{sign} {value}", PATCH_COLOURS[sign]))
     for name, reason in diff["not_compared"].items():
         yield line((f"Not compared: {name}. {reason}", "yellow"))
     if diff["same_failure"] is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
 from textual import on
@@ -14,7 +15,8 @@ from orchestrator.client.fleet import TargetReport
 from orchestrator.protocol.units import format_duration, format_size
 from orchestrator.protocol.views import Run
 from orchestrator.tui.board import Node
-from orchestrator.tui.screens.page import RUN_ACTIONS, MainPage
+from orchestrator.tui.screens.actions import SHELL, STOP
+from orchestrator.tui.screens.main_page import MainPage
 from orchestrator.tui.text import Piece, name_of, paragraphs, trouble, words
 from orchestrator.tui.widgets.gpu_table import GpuTable, gpu_slots, node_state
 from orchestrator.tui.widgets.table import Column, Table
@@ -35,27 +37,26 @@ def _state(site: Site, width: int) -> list[Piece]:
     return [node_state(site.node)]
 
 
-def _column(title: str, width: int, key: str, *, needs: int = 0) -> Column[Site]:
-    def cell(site: Site, width: int) -> list[Piece]:
-        value = dict(site.target or {}).get(key)
-        if key == "disk_free" and isinstance(value, int):
-            return [format_size(value)]
-        return [str((len(value) if isinstance(value, list) else value) or "")]
+def _of_target(text: Callable[[TargetReport], object]) -> Callable[[Site, int], list[Piece]]:
+    """A cell that is blank for zero, and until the node has answered."""
+    return lambda site, _: [str(text(site.target) or "")] if site.target else []
 
-    return Column(title, width, cell, needs=needs, right=True)
+
+def _free_disk(target: TargetReport) -> str:
+    return "" if target["disk_free"] is None else format_size(target["disk_free"])
 
 
 _SITE_COLUMNS: list[Column[Site]] = [
     Column("NODE", 9, lambda site, _: [site.node.name], grow=1),
     Column("TARGET", 9, lambda site, _: [(site.target["name"], "bold")] if site.target else [], grow=1),
-    _column("CT", 4, "vmid"),
+    Column("CT", 4, _of_target(lambda target: target["vmid"]), right=True),
     Column("STATE", 11, _state, grow=1),
-    _column("GPUS", 4, "gpus"),
-    _column("CPUS", 4, "cpus", needs=90),
-    _column("FREE DISK", 9, "disk_free"),
-    _column("RUNNING", 7, "running"),
-    _column("QUEUED", 6, "queued"),
-    Column("GROUPS", 8, lambda site, _: [" ".join(site.target["groups"])] if site.target else [], 6, 110),
+    Column("GPUS", 4, _of_target(lambda target: len(target["gpus"])), right=True),
+    Column("CPUS", 4, _of_target(lambda target: target["cpus"]), needs=90, right=True),
+    Column("FREE DISK", 9, _of_target(_free_disk), right=True),
+    Column("RUNNING", 7, _of_target(lambda target: target["running"]), right=True),
+    Column("QUEUED", 6, _of_target(lambda target: target["queued"]), right=True),
+    Column("GROUPS", 8, _of_target(lambda target: " ".join(target["groups"])), grow=6, needs=110),
 ]
 _QUEUE_COLUMNS: list[Column[Run]] = [
     Column("QUEUED", 12, lambda run, _: [name_of(run)], grow=1),
@@ -73,8 +74,8 @@ class FleetScreen(MainPage):
             "enter", "open", "Open", key_display="⏎", tooltip="Open the run that holds the GPU, or waits"
         ),
         Binding("tab", "app.focus_next", "Panel"),
-        *RUN_ACTIONS[:1],
-        *RUN_ACTIONS[-1:],
+        STOP,
+        SHELL,
     ]
 
     @property

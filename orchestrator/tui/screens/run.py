@@ -19,7 +19,8 @@ from orchestrator.tui.panes.pane import Pane
 from orchestrator.tui.panes.search import SearchPane
 from orchestrator.tui.panes.stacks import StacksPane
 from orchestrator.tui.run_columns import staleness
-from orchestrator.tui.screens.page import BACK, RUN_ACTIONS, Page
+from orchestrator.tui.screens.actions import RUN_ACTIONS, ActionPage
+from orchestrator.tui.screens.page import BACK
 from orchestrator.tui.text import line, name_of
 from orchestrator.tui.widgets.bars import Bar, tabs
 
@@ -33,7 +34,7 @@ _TABS: dict[str, tuple[type[Pane], str]] = {
 }
 
 
-class RunScreen(Page):
+class RunScreen(ActionPage):
     AUTO_FOCUS = ""
     BINDINGS: ClassVar[list[BindingType]] = [
         BACK,
@@ -56,7 +57,8 @@ class RunScreen(Page):
         return self._run
 
     def _new_pane(self, tab: str) -> Pane:
-        self._panes[tab] = _TABS[tab][0](self.board.client, self.subject, self.voice)
+        kind, _ = _TABS[tab]
+        self._panes[tab] = kind(self.board.client, self.subject)
         return self._panes[tab]
 
     def body(self) -> ComposeResult:

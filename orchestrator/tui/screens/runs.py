@@ -13,7 +13,8 @@ from textual.widgets import Input, Static
 
 from orchestrator.protocol.views import Run
 from orchestrator.tui.run_columns import newest_first, run_columns, searchable, trouble_of
-from orchestrator.tui.screens.page import RUN_ACTIONS, MainPage
+from orchestrator.tui.screens.actions import RUN_ACTIONS
+from orchestrator.tui.screens.main_page import MainPage
 from orchestrator.tui.text import Piece, line, words
 from orchestrator.tui.widgets.bars import Bar
 from orchestrator.tui.widgets.curves_view import COLOURS

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import functools
 from collections.abc import Callable
 from typing import ClassVar
 
@@ -19,7 +18,7 @@ from orchestrator.protocol.errors import OrchestratorError
 from orchestrator.protocol.views import Run
 from orchestrator.tui.background import in_thread, start_work
 from orchestrator.tui.run_columns import state_cell
-from orchestrator.tui.screens.page import MainPage
+from orchestrator.tui.screens.main_page import MainPage
 from orchestrator.tui.text import Piece, line, trouble, words
 from orchestrator.tui.widgets.bars import Bar
 from orchestrator.tui.widgets.parameter_chart import ParameterChart
@@ -53,8 +52,12 @@ _FAILURE_COLUMNS: list[Column[FailureGroup]] = [
 ]
 
 
-def _parameter(name: str, trial: TrialReport, width: int) -> list[Piece]:
-    return [number(trial["params"].get(name))]
+def _parameter_column(name: str, trials: list[TrialReport]) -> Column[TrialReport]:
+    def setting(trial: TrialReport) -> str:
+        return number(trial["params"].get(name))
+
+    width = max(map(len, [name, *map(setting, trials)]))
+    return Column(name, min(20, width), lambda trial, _: [setting(trial)], right=True)
 
 
 class SweepsScreen(MainPage):
@@ -164,10 +167,9 @@ class SweepsScreen(MainPage):
 
     def _result(self, trial: TrialReport, width: int) -> list[Piece]:
         if trial["value"] is not None:
-            best = self._sweep and self._sweep["best"]
-            return [
-                (number(trial["value"]), "bold green" if trial == best else None if trial["sound"] else "dim")
-            ]
+            if self._sweep and trial == self._sweep["best"]:
+                return [(number(trial["value"]), "bold green")]
+            return [(number(trial["value"]), None if trial["sound"] else "dim")]
         run, metric = self.board.runs.get(trial["run"] or ""), self._sweep and self._sweep["metric"]
         return [(number(run["latest"].get(metric)), "dim")] if run and metric else []
 
@@ -178,15 +180,7 @@ class SweepsScreen(MainPage):
             Column("#", 3, lambda trial, _: [(str(trial["number"]), "dim")], right=True),
             Column((sweep["metric"] or "").upper()[:12], 9, self._result, right=True),
             Column("STATE", 11, lambda trial, _: [state_cell(trial["state"])]),
-            *(
-                Column(
-                    name,
-                    min(20, max(len(name), *(len(number(trial["params"].get(name))) for trial in trials))),
-                    functools.partial(_parameter, name),
-                    right=True,
-                )
-                for name in self._parameters()
-            ),
+            *(_parameter_column(name, trials) for name in self._parameters()),
             Column("RUN", 10, lambda trial, _: [(trial["run"] or "", "dim")], needs=70),
         ]
         self._trials.show(trials, from_top=another)

@@ -20,15 +20,14 @@ def key_hint(key: str, display: str, description: str) -> Text:
 
 def tabs(titles: list[str], chosen: str, action: str) -> Text:
     """Numbered, since the digits choose them."""
-    return Text().join(
-        button(
-            line((f" {number} {title} ", "bold reverse"))
-            if title == chosen
-            else line((f" {number} ", "dim"), f"{title} "),
-            f"{action}({title!r})",
-        )
-        for number, title in enumerate(titles, 1)
-    )
+    buttons = []
+    for number, title in enumerate(titles, 1):
+        if title == chosen:
+            label = line((f" {number} {title} ", "bold reverse"))
+        else:
+            label = line((f" {number} ", "dim"), f"{title} ")
+        buttons.append(button(label, f"{action}({title!r})"))
+    return Text().join(buttons)
 
 
 class Bar(Widget):

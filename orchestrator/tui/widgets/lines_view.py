@@ -17,20 +17,19 @@ class Entry(NamedTuple):
 
 
 class LinesView(Table[tuple[int, Entry]]):
-    def __init__(self, *, margin: int = 0, id: str | None = None) -> None:
-        super().__init__([], lambda row: row[0], id=id)
+    def __init__(self, *, margin: int = 0) -> None:
+        super().__init__([], lambda row: row[0])
         self._margin = margin
         self._entries: Sequence[Entry] = []
         self._centre: int | None = None
 
     def present(self, title: str, entries: Sequence[Entry], centre: int | None = None) -> None:
-        margin: Column[tuple[int, Entry]] = Column(
-            "", self._margin, lambda row, _: [row[1].margin], right=True
-        )
-        self.columns = [
-            *[margin] * bool(self._margin),
-            Column(title, 1, lambda row, _: [row[1].text], grow=1),
-        ]
+        self.columns = [Column(title, 1, lambda row, _: [row[1].text], grow=1)]
+        if self._margin:
+            self.columns = [
+                Column("", self._margin, lambda row, _: [row[1].margin], right=True),
+                *self.columns,
+            ]
         self._entries, self._centre = entries, centre
         self._wrap()
 

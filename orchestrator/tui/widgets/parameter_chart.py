@@ -28,7 +28,8 @@ def against_result(sweep: Sweep, parameter: str) -> Drawing:
     else:
         categories = tuple(dict.fromkeys(map(number, settings)))
         places = [categories.index(number(setting)) for setting in settings]
-    points = [[x, *[trial["value"] or 0] * 3, 1] for x, trial in zip(places, trials, strict=True)]
+    results = [trial["value"] or 0 for trial in trials]
+    points = [[x, y, y, y, 1] for x, y in zip(places, results, strict=True)]  # one report each
     best = [point for point, trial in zip(points, trials, strict=True) if trial == sweep["best"]]
     return Drawing(
         [Curve(points, "blue", "●"), Curve(best, "bold green", "★")],

@@ -27,13 +27,16 @@ def _scaled(values: Sequence[float], log: bool) -> list[float]:
 
 
 def _short(value: float, digits: int) -> str:
-    scale, unit = next(((s, u) for s, u in ((1e6, "M"), (1e3, "k")) if s <= abs(value) < 1000 * s), (1, ""))
+    scale, unit = 1.0, ""
+    if 1e3 <= abs(value) < 1e9:
+        scale, unit = (1e3, "k") if abs(value) < 1e6 else (1e6, "M")
     return f"{value / scale:.{digits}g}{unit}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
 
 
 def _round_numbers(low: float, high: float, most: int) -> list[float]:
     least = (high - low) / most
-    step = next(s for m in (1, 2, 5, 10, 20) if (s := m * 10.0 ** math.floor(math.log10(least))) >= least)
+    unit = 10.0 ** math.floor(math.log10(least))
+    step = next(factor * unit for factor in (1, 2, 5, 10, 20) if factor * unit >= least)
     return [count * step for count in range(math.ceil(low / step), math.floor(high / step) + 1)]
 
 
@@ -59,15 +62,20 @@ class Axis(AxisFormatter):
         if self._categories:
             return [escape(line(name[:12]).plain.rstrip("\\")) for name in self._categories]
         values = [10.0**tick if self._log else tick for tick in ticks]
-        digits = next((d for d in range(3, 7) if len({_short(v, d) for v in values}) == len(values)), 6)
-        return [_short(value, digits) for value in values]
+        for digits in range(3, 7):  # as few as tell the ticks apart
+            labels = [_short(value, digits) for value in values]
+            if len(set(labels)) == len(labels):
+                break
+        return labels
 
 
 def _limits(values: list[float], margin: float) -> tuple[float, float]:
     finite = [value for value in values if not math.isnan(value)] or [0.0]
     low, high = min(finite), max(finite)
-    flat = high - low <= max(abs(high) * 1e-9, 1e-200)
-    room = max(abs(high) * 0.05, 1e-200) if flat and high else 1 if flat else (high - low) * margin
+    if high - low > max(abs(high) * 1e-9, 1e-200):
+        room = (high - low) * margin
+    else:  # a flat line
+        room = max(abs(high) * 0.05, 1e-200) if high else 1
     return low - room, high + room
 
 

@@ -36,7 +36,8 @@ class Preview(Horizontal):
             self._timer = self.set_timer(_SETTLE_SECONDS, lambda: self._open(run))
         else:
             self._open(None)
-            self.display = self.display and not self.screen.is_current
+            if self.screen.is_current:  # beneath another screen it keeps its room, so nothing jumps on return
+                self.display = False
 
     def _open(self, run: Run | None) -> None:
         self._curves.open([run] if run else [])

@@ -155,8 +155,9 @@ class Table(ScrollView, Generic[Row], can_focus=True):
         index, edge = spot.y - 1 + self.scroll_offset.y, 1
         if spot.y == 0:
             for column, width in self._layout():
-                if edge <= spot.x < (edge := edge + width + _GAP):
+                if edge <= spot.x < edge + width + _GAP:
                     self.post_message(self.HeaderClicked(column))
+                edge += width + _GAP
         elif index == self.cursor and self._steered:
             self.post_message(self.Chosen(self))
         elif index < len(self.rows):
@@ -179,8 +180,10 @@ class Table(ScrollView, Generic[Row], can_focus=True):
         """All that a line's looks depend on."""
         index = y - 1 + self.scroll_offset.y
         if y == 0:
-            titles = (column.title + self.title_marks.get(column.title, "") for column, _ in layout)
-            return "table--header", [([t], w, c.right) for t, (c, w) in zip(titles, layout, strict=True)]
+            return "table--header", [
+                ([column.title + self.title_marks.get(column.title, "")], width, column.right)
+                for column, width in layout
+            ]
         if index >= len(self.rows):
             return None, [([(self.when_empty, "dim")], self.size.width, False)] if y == 1 else []
         row, cells = self.rows[index], []
