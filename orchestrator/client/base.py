@@ -182,8 +182,8 @@ class Base:
             return str(wanted["id"])
         if not wanted.endswith(":best"):
             return wanted
-        nodes, match = self._find(wanted.removesuffix(":best"), ["sweep"])
-        best = self._show_sweep(nodes, match["id"])["best"]
+        nodes, match = self._find(wanted.removesuffix(":best"), ["sweep"], look=True)
+        best = self._found_sweep(nodes, match)["best"]
         if not (best and best["run"]):
             raise NotFound(
                 f"The sweep {match['id']} has no good trial.",
@@ -193,6 +193,10 @@ class Base:
 
     def _show_sweep(self, nodes: list[str], sweep_id: str) -> Sweep:
         return merge(all_of(lambda node: self._ask_node(node, "batches.sweep", batch=sweep_id).result, nodes))
+
+    def _found_sweep(self, nodes: list[str], match: Match) -> Sweep:
+        whole = len(nodes) == 1 and "sweep" in match
+        return merge([match["sweep"]]) if whole else self._show_sweep(nodes, match["id"])
 
     def _find(
         self,

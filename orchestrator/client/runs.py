@@ -176,13 +176,15 @@ class Runs(Submissions, Logs):
         return runs
 
     def _wait_run(self, node: str, run_id: str, output: Output | None = None) -> Run:
+        size = CHUNK_BYTES if output else 0
         try:
-            first = chunk_of(self._ask_node(node, "runs.read", run=run_id, who=self._who, offset=0, size=0))
+            first = chunk_of(
+                self._ask_node(node, "runs.read", run=run_id, who=self._who, offset=0, size=size)
+            )
         except Unreachable as error:
             known = self._last_seen(node, run_id, error)
             first = LogChunk(b"", 0, 0, 0, known, is_finished(known) and not output)
-        # Asking for no bytes may have skipped the look at the log's size.
-        return self._see_out(node, first._replace(final=first.final and not output), output)
+        return self._see_out(node, first, output)
 
     def _stop_run(self, node: str, run_id: str, grace: float, any_owner: bool) -> Run:
         found: Run = self._ask_node(

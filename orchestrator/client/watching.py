@@ -36,7 +36,7 @@ class Watching(Sweeps):
         """As it is now. A run whose target cannot be reached comes as last seen, marked `stale`."""
         nodes, match = self._find(what, ANYTHING, target, look=True)
         if match["kind"] == "sweep":
-            return self._show_sweep(nodes, match["id"])
+            return self._found_sweep(nodes, match)
         if match["kind"] == "playbook":
             return self._show_playbook(nodes, match["id"])
         run = (

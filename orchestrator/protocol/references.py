@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from orchestrator.protocol.errors import NotFound, UsageError
 from orchestrator.protocol.views import Run
@@ -25,7 +25,10 @@ class _Match(TypedDict):
 
 
 class Match(_Match, total=False):
-    run: Run  # as it is now, if that was asked for: it saves a round trip
+    """With the thing itself as it is now, if that was asked for: it saves a round trip."""
+
+    run: Run
+    sweep: dict[str, Any]  # this node's share
 
 
 def choose(matches: list[Match], reference: str, noun: str = "run") -> Match:

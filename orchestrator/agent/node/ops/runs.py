@@ -130,9 +130,14 @@ def find(
     node: Node, reference: str, who: Who, kinds: list[Kind], look: bool = False, live: bool = False
 ) -> list[Match]:
     matches = history.find(node.state, reference, who, kinds, live)
-    if look and len(matches) == 1 and matches[0]["kind"] in references.RUNS:
+    for match in matches if look and len(matches) == 1 else ():
         with contextlib.suppress(OrchestratorError):  # if this is the one meant, the next request says why
-            matches[0]["run"] = show(node, matches[0]["id"], who)
+            if match["kind"] in references.RUNS:
+                match["run"] = show(node, match["id"], who)
+            elif match["kind"] == "sweep":
+                from orchestrator.agent.node.ops import batches
+
+                match["sweep"] = batches.sweep(node, match["id"])
     return matches
 
 
