@@ -18,16 +18,7 @@ SHIPPED = Path(__file__).parent / "configs"
 MAX_FILE_BYTES = 65536
 SETTINGS = {setting.name: setting for setting in fields(Config) if setting.metadata}
 _OVERRIDE = re.compile(r"(?:--)?([\w.-]+)=(.*)", re.DOTALL)
-_TRUTH = {
-    "true": True,
-    "yes": True,
-    "on": True,
-    "1": True,
-    "false": False,
-    "no": False,
-    "off": False,
-    "0": False,
-}
+_TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
 
 def parse(arguments: Sequence[str]) -> Config:
@@ -98,9 +89,10 @@ def _pairs(path: Path) -> Iterator[tuple[str, str, str]]:
         root = yaml.compose(path.read_bytes(), yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise UsageError(
-            f"{path}:{line}: not valid YAML: {error.problem}. Write `key: value` lines."
-        ) from None
+        advice = "Write `key: value` lines."
+        if error.problem_mark and "\xa0" in (error.problem_mark.buffer or ""):
+            advice = "It holds no-break spaces, which YAML takes for text. Type plain ones."
+        raise UsageError(f"{path}:{line}: not valid YAML: {error.problem}. {advice}") from None
     except yaml.YAMLError as error:
         raise UsageError(f"{path}: {first_line(error)}. Save it as UTF-8 text.") from None
     except RecursionError:

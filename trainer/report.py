@@ -3,11 +3,13 @@
 import json
 import math
 import os
+import sys
 import time
 
 
 def say(message: str) -> None:
-    print(message, flush=True)
+    encoding = sys.stdout.encoding  # a path that the locale cannot spell must not end a run
+    print(message.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def record(**metrics: float) -> None:

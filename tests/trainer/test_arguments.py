@@ -32,6 +32,7 @@ def test_a_file_as_people_save_it(tmp_path, encoding):
         ("lr: 1\nLR: 2", "run.yaml:2: lr is set twice"),
         ("lr: 0,001", "lr must be a number"),
         ("lr: {a: 1}", "do not nest"),
+        ("lr:\xa01\nsteps: 2", "no-break spaces"),
         ("lr=1", "`key: value`"),
         ("a: 1\n\tb: 2", "run.yaml:2: not valid YAML"),
         pytest.param("[" * 5000, "nested too deeply", id="deep"),

@@ -1,4 +1,6 @@
 import json
+import os
+import subprocess
 import sys
 import tracemalloc
 from collections import Counter
@@ -48,6 +50,28 @@ def test_every_layout_in_every_format(tmp_path):
     assert [messages_in(path) for path in tmp_path.iterdir()] == [[turns("Où?", "Là")] * 3] * 4
 
 
+def test_rows_as_other_tools_write_them(tmp_path):
+    prompt, answer = turns("Où?", "Là")
+    tools = [{"name": "find"}]
+    written = [
+        {"prompt": [prompt], "completion": [answer], "tools": json.dumps(tools)},
+        {"prompt": [prompt], "response": "Là", "tools": ""},
+        {"prompt": "Où?", "response": [{"type": "text", "text": "Là"}], "tools": tools},
+        {"prompt": "Où?", "tools": "find"},
+    ]
+    (tmp_path / "a.jsonl").write_text(",\n".join(map(json.dumps, written)))
+    rejects = Rejects()
+    found = [(row.messages, row.tools) for row in read_conversations(tmp_path / "a.jsonl", rejects)]
+    assert found == [([prompt, answer], tools), ([prompt, answer], None), ([prompt, answer], tools)]
+    assert rejects.summary() == ["skipped 1 row: `tools` is not a list (line 4)"]
+
+
+def test_a_path_that_the_locale_cannot_spell_is_still_reported():
+    code = "from trainer.report import say; say('caf' + chr(0xE9))"
+    env = {**os.environ, "PYTHONIOENCODING": "ascii"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=env) == b"caf\\xe9\n"
+
+
 def test_other_spellings(tmp_path):
     row = {"System": "Be brief", "Messages": [{"Role": "USER", "Content": [{"type": "text", "text": "Hi"}]}]}
     (tmp_path / "a.jsonl").write_text(json.dumps(row))
@@ -89,6 +113,7 @@ def test_a_json_list_streams_at_any_read_size(tmp_path_factory, values, indent, 
     ("name", "content", "complaint"),
     [
         ("a.json", b'[{"prompt": "a"},\n{"prompt": "b"\n{}]', "a.json:3: not valid JSON"),
+        ("a.json", b"```json\n[]\n```", "a.json:1: not valid JSON: Expecting value at '```json'"),
         ("a.json", b'[{"prompt": "a"},', "not closed"),
         pytest.param("a.json", b"[" * 100000, "too deep", id="deep"),
         ("a.jsonl", "{}".encode("utf-16"), "not UTF-8"),

@@ -1,5 +1,7 @@
 """Turns a row, in any of the usual layouts, into chat messages."""
 
+import contextlib
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -48,20 +50,38 @@ def _conversation(place: str, value: object) -> Conversation:
     if isinstance(value, BadRow):
         raise value
     row = _fields(value, "the row is not an object")
-    turns = row.get("messages") or row.get("conversations") or row.get("prompt")
-    if isinstance(turns, str) and turns == row.get("prompt"):
-        turns = [{"role": "user", "content": turns}]
-        if answer := row.get("response") or row.get("completion"):
-            turns.append({"role": "assistant", "content": answer})
-    if not isinstance(turns, list):
-        raise BadRow("no `messages` list, `conversations` list or `prompt`")
-    messages = [_message(turn) for turn in turns]
+    messages = [_message(turn) for turn in _turns(row)]
     if not any(message["role"] == "user" and message["content"].strip() for message in messages):
         raise BadRow("no user turn with text")
     if row.get("system") and messages[0]["role"] != "system":
         messages.insert(0, {"role": "system", "content": _text(row["system"])})
-    tools = row["tools"] if isinstance(row.get("tools"), list) else None
-    return Conversation(place, messages, tools or None, truncated=row.get("truncated") is True)
+    return Conversation(place, messages, _tools(row.get("tools")), truncated=row.get("truncated") is True)
+
+
+def _turns(row: dict[str, Any]) -> list[object]:
+    turns = row.get("messages") or row.get("conversations")
+    if isinstance(turns, list):
+        return turns
+    if turns or not isinstance(row.get("prompt"), str | list):
+        raise BadRow("no `messages` list, `conversations` list or `prompt`")
+    answer = row.get("response") or row.get("completion")
+    return _as_turns("user", row["prompt"]) + (_as_turns("assistant", answer) if answer else [])
+
+
+def _as_turns(role: str, said: object) -> list[object]:
+    """A prompt or an answer is one turn's content, or, as TRL writes them, a list of whole turns."""
+    if isinstance(said, list) and not all(isinstance(part, dict) and part.get("text") for part in said):
+        return said
+    return [{"role": role, "content": said}]
+
+
+def _tools(given: object) -> list[Any] | None:
+    if given and isinstance(given, str):  # ShareGPT and Parquet sets hold them as JSON text
+        with contextlib.suppress(ValueError, RecursionError):
+            given = json.loads(given)
+    if given and not isinstance(given, list):
+        raise BadRow("`tools` is not a list")
+    return given if isinstance(given, list) and given else None
 
 
 def _fields(value: object, complaint: str) -> dict[str, Any]:

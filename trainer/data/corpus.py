@@ -124,9 +124,9 @@ def _tokenise(
                 places.append(conversation.place)
             except BadRow as reason:
                 rejects.add(conversation.place, reason)
-        for place, encoded in zip(
-            places, template.encode(rendered, max_length) if rendered else [], strict=True
-        ):
+        if not rendered:
+            continue
+        for place, encoded in zip(places, template.encode(rendered, max_length), strict=True):
             document = Document(*encoded)
             if len(document.eligible):
                 yield document

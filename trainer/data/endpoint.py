@@ -75,7 +75,9 @@ def _answer(reply: bytes) -> Answer:
     try:
         choice = json.loads(reply)["choices"][0]
         said = choice["message"]
-        message = {"role": "assistant", "content": "" + (said.get("content") or "")}
+        message = {"role": "assistant", "content": said.get("content") or ""}
+        if not isinstance(message["content"], str):
+            raise TypeError
         if thoughts := said.get("reasoning_content") or said.get("reasoning"):
             message["reasoning_content"] = thoughts
         if said.get("tool_calls"):

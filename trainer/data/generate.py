@@ -28,16 +28,16 @@ def generate(
     done = kept = resume_answers(output.answers, config)
     # Bad rows are reported once, when the corpus is built.
     conversations = read_conversations(Path(config.data), Rejects(), config.regenerate)
-    waiting = islice(
-        (conversation for conversation in conversations if not conversation.answered), done, None
-    )
+    unanswered = (conversation for conversation in conversations if not conversation.answered)
     answerer: Answerer | None = None
     progress = Progress("prompts answered")
-    for batch in batched(waiting, config.generate_batch):
+    for batch in batched(islice(unanswered, kept, None), config.generate_batch):
         if answerer is None:
             say(f"generate: answering prompts{f', after the {kept:,} already done' if kept else ''}")
-            local = partial(LocalAnswerer, config, target, template, hardware)
-            answerer = partial(ask_endpoint, config) if config.endpoint else local()
+            if config.endpoint:
+                answerer = partial(ask_endpoint, config)
+            else:
+                answerer = LocalAnswerer(config, target, template, hardware)
         append_answers(output.answers, config, answerer(batch))
         done += len(batch)
         progress.update(done)
@@ -57,9 +57,8 @@ class LocalAnswerer:
             except BadRow as reason:
                 answers[index] = Answer(refusal=str(reason))
         if prompts:
-            answers |= dict(
-                zip(prompts, map(self._answer, self._continue(list(prompts.values()))), strict=True)
-            )
+            for index, tokens in zip(prompts, self._continue(list(prompts.values())), strict=True):
+                answers[index] = self._answer(tokens)
         return [answers[index] for index in range(len(conversations))]
 
     def _prompt(self, conversation: Conversation) -> list[int]:

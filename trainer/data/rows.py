@@ -78,11 +78,26 @@ def _lines(file: TextIO) -> Iterator[Row]:
 
 def _parse(line: str) -> object:
     try:
-        return json.loads(line)
+        return json.loads(
+            line.rstrip().removesuffix(",")
+        )  # as a list leaves it when its brackets are cut off
     except ValueError:
         return BadRow("not one whole JSON value on its line")
     except RecursionError:
         return BadRow("nested too deeply")
+
+
+def _bad_json(path: Path, line: int, text: str, error: Exception) -> UsageError:
+    """`text` starts on `line`, with the row that could not be parsed."""
+    fault = "too deep or too large"
+    if not text:
+        fault = "the list is not closed"
+    elif isinstance(error, json.JSONDecodeError):
+        line += error.lineno - 1
+        rest = text[error.pos :][:20].partition("\n")[0]
+        fault = f"{error.msg.removesuffix(' at')} at {ascii(rest) if rest else 'the end of the line'}"
+    what = f"not valid JSON, or a row {_TOO_LONG}" if len(text) > MAX_ROW_CHARS else "not valid JSON"
+    return UsageError(f"{path}:{line}: {what}: {fault}. Mend it, or use JSONL, where bad rows are skipped.")
 
 
 def _json(file: TextIO, path: Path, is_list: bool) -> Iterator[Row]:
@@ -103,11 +118,7 @@ def _json(file: TextIO, path: Path, is_list: bool) -> Iterator[Row]:
             value, end = decoder.raw_decode(text)
         except (ValueError, RecursionError) as error:
             if ended or len(text) > MAX_ROW_CHARS:
-                fault = getattr(error, "msg", "too deep or too large") if text else "the list is not closed"
-                raise UsageError(
-                    f"{path}:{line + getattr(error, 'lineno', 1) - 1}: not valid JSON, or a row "
-                    f"{_TOO_LONG}: {fault}. Mend it, or use JSONL, where bad rows are skipped."
-                ) from None
+                raise _bad_json(path, line, text, error) from None
         else:
             if ended or end < len(text):
                 yield Row(f"line {line}", value)

@@ -108,6 +108,5 @@ class ChatTemplate:
 def _shared_length(part: str, text: str) -> int:
     if text.startswith(part):
         return len(part)
-    return next(
-        (n for n, (one, other) in enumerate(zip(part, text, strict=False)) if one != other), len(text)
-    )
+    pairs = enumerate(zip(part, text, strict=False))
+    return next((n for n, (one, other) in pairs if one != other), len(text))

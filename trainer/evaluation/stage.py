@@ -1,5 +1,6 @@
 """The eval stage: real speculative decoding of held-out prompts, checked against the target alone."""
 
+from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
@@ -44,16 +45,16 @@ def evaluate(job: Job) -> None:
     same = sum(drafted.tokens == plain.tokens for drafted, plain in pairs)
     ties = "; the rest part at a near tie" if same < len(pairs) else ""
     say(f"eval: {same} of {len(pairs)} speculative answers equal the target's own{ties}")
+    with_drafter, alone = zip(*pairs, strict=True)
     record(
         step=checkpoint.step,
-        decode_tau=fmean(drafted.tau for drafted, _ in pairs),
-        decode_speedup=_token_seconds([pair[1] for pair in pairs])
-        / _token_seconds([pair[0] for pair in pairs]),
+        decode_tau=fmean(drafted.tau for drafted in with_drafter),
+        decode_speedup=_token_seconds(alone) / _token_seconds(with_drafter),
         decode_identical=same / len(pairs),
     )
 
 
-def _token_seconds(runs: list[Decoded]) -> float:
+def _token_seconds(runs: Sequence[Decoded]) -> float:
     return sum(run.seconds for run in runs) / sum(len(run.tokens) - 1 for run in runs)
 
 

@@ -48,9 +48,8 @@ class Drafter:
         """Every layer's keys and values for the target's hidden states, before norm and RoPE."""
         weight, shape = self._weight, self.shape
         fused = self.kernels.norm(weight("fc").project(features), weight("hidden_norm").gain(), shape.eps)
-        return weight("layers.0.self_attn.k_proj", f"layers.{shape.layers - 1}.self_attn.v_proj").project(
-            fused
-        )
+        every_layer = weight("layers.0.self_attn.k_proj", f"layers.{shape.layers - 1}.self_attn.v_proj")
+        return every_layer.project(fused)
 
     def draft(self, context: Tensor, positions: Tensor, blocks: Blocks) -> Tensor:
         """The input of the head for slots 1 and up, block after block."""
@@ -121,9 +120,8 @@ class Drafter:
     def _spread(self, distinct: Tensor) -> Tensor:
         """From a row for each anchor and one for the mask token, to a row for each slot."""
         anchors, masked = distinct[:-1, None], distinct[-1]
-        return torch.cat([anchors, masked.expand(len(anchors), self.shape.block_size - 1, -1)], 1).flatten(
-            0, 1
-        )
+        rest = masked.expand(len(anchors), self.shape.block_size - 1, -1)
+        return torch.cat([anchors, rest], 1).flatten(0, 1)
 
     def _without_anchors(self, rows: Tensor) -> Tensor:
         return torch.unflatten(rows, 0, (-1, self.shape.block_size))[:, 1:].flatten(0, 1).contiguous()

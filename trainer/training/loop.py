@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from trainer.config import Config
+from trainer.data.corpus import Document
 from trainer.data.sampling import Sample, Sampler
 from trainer.errors import Stopped, TrainerError
 from trainer.evaluation.acceptance import held_out_tau
@@ -45,9 +46,7 @@ class Loop:
             if state.step == 0:
                 self._evaluate()
             meter = Meter()
-            for samples, features in self.supply.stream(
-                shares, lambda share: [one.document for one in share]
-            ):
+            for samples, features in self.supply.stream(shares, _documents):
                 gradients, totals = self._reduce(samples, features, received)
                 norm = self._finite_norm(gradients, totals)
                 # Saved only now, when these weights have given a finite loss.
@@ -114,6 +113,10 @@ class Loop:
             tau = held_out_tau(self.team.drafter, self.supply, documents, self.ranks)
             if self.ranks.leads:
                 record(step=self.state.step, tau=tau)
+
+
+def _documents(samples: Sequence[Sample]) -> list[Document]:
+    return [sample.document for sample in samples]
 
 
 @contextmanager
