@@ -8,9 +8,11 @@ import subprocess
 import pexpect
 import psutil
 
+from tests.faults import product
 from tests.researcher import lab_inventory, until
 
 MEGABYTE = 10**6
+HOME = "/root/.local/state/pct-orchestrator"
 SWEEP = "steps:\n- sweep: {name: s, command: [sh, -c, 'echo {x} > out'], parameters: {x: [1, 2]}}"
 
 
@@ -92,7 +94,7 @@ def test_a_shared_working_folder_goes_with_the_last_run_that_shares_it(local):
 
 def test_a_folder_that_a_later_run_or_a_mount_is_using_stays(orch, lab):
     mounted = finished(orch, "mkdir data")
-    data = f"/root/.local/state/pct-orchestrator/runs/{mounted}/work/data/my set"
+    data = f"{HOME}/runs/{mounted}/work/data/my set"
     lab.mount_small_disk(200, data, 1)
     lab.in_container(200, f"echo precious > '{data}/file'")
     first = finished(orch, "echo >> steps; [ $(wc -l < steps) -lt 3 ] || { echo busy; sleep 600; }")
@@ -206,6 +208,69 @@ def test_gc_spares_the_code_of_a_schedule(orch, lab):
     assert orch.json("gc", "--unused-code")["freed"]["code"] == 0
     orch("schedule", "rm", orch.json("schedule", "ls")[0]["id"])
     assert orch.json("gc")["freed"]["code"] > MEGABYTE
+
+
+def test_gc_spares_the_code_of_another_logins_waiting_run(orch, lab, new_researcher):
+    def age_the_store():
+        lab.in_container(200, f"find {HOME}/runs/.store -type f -exec touch -d 2001-01-01 {{}} +")
+
+    lab.set_gpus(1)
+    other = new_researcher(
+        {**orch.inventory, "nodes": {lab.name: {**lab.node_entry(), "user": "alice"}}}, "al"
+    )
+    blocker = orch.submit("sleep 600")
+    add_ballast(other, 1)
+    waiting = other.submit("wc -c < ballast")
+    age_the_store()
+    assert orch.json("gc", "-t", "a", "--unused-code")["freed"]["code"] == 0
+    orch("stop", "--grace", "0", blocker)
+    other("wait", waiting)
+    other("rm", waiting)
+    assert other.json("gc", "-t", "a", "--unused-code")["freed"]["code"] > MEGABYTE
+    other("deploy")
+    age_the_store()
+    assert orch.json("gc", "-t", "a", "--unused-code")["freed"]["code"] > MEGABYTE
+
+
+def test_gc_of_outputs_takes_the_runs_that_held_this_owners_shells(orch, lab, new_researcher):
+    colleague = new_researcher(lab_inventory(lab), owner="grace")
+    lab.set_gpus(1)
+    colleague("shell", "--gpus", "1", input="true")
+    theirs = ids(orch)
+    orch("shell", "--gpus", "1", input="true")
+    assert len(orch.json("gc", "--outputs")["removed"]) == 1
+    assert ids(orch) == theirs
+
+
+def test_gc_removes_old_versions_that_no_process_or_schedule_uses(orch, lab, tmp_path):
+    def versions():
+        homes = lab.node_path(HOME), lab.container_path(200, HOME)
+        return [set(os.listdir(home / "agents")) for home in homes]
+
+    def upgrade(name):
+        product.copy(tmp_path / name, [("agent/__init__.py", "import os\n", f"import os  # {name}\n")])
+        orch.env["PYTHONPATH"] = str(tmp_path / name)
+        before = versions()[0]
+        orch("exec", "--", "true")
+        return versions()[0] - before
+
+    lab.start_cron()
+    orch("exec", "--", "true")
+    (idle,) = versions()[0]
+    scheduled = upgrade("scheduled")
+    orch.write("plan.yaml", "steps:\n- run: {command: ['true']}")
+    orch("schedule", "add", "plan.yaml", "--cron", "0 3 1 1 *")
+    busy = upgrade("busy")
+    orch.submit("sleep 600")
+    orch("disconnect")
+    current = upgrade("current")
+    assert orch.json("gc", "-t", "a")["freed"]["leftovers"] == 0
+    lab.on_node(f"touch -d 2001-01-01 {HOME}/agents/*")
+    lab.in_container(200, f"touch -d 2001-01-01 {HOME}/agents/*")
+    assert orch.json("gc", "-t", "a", "--dry-run")["freed"]["leftovers"] > 0
+    assert all(idle in found for found in versions())
+    orch("gc", "-t", "a")
+    assert versions() == [scheduled | busy | current, busy | current]
 
 
 LINKING = "mkdir -p out; ln -sf ../alias out/config; ln -sfn $PWD/vocab out/vocab; cat out/config"

@@ -72,14 +72,14 @@ def _environment_of(place: Place) -> str:
 
 def examine(node: Node, submission: Submission) -> tuple[Scouted, bool]:
     """Settles how many GPUs each step gets in each place, and drops the places that cannot take it."""
-    places = {
-        _environment_of(place): place for step in submission["steps"] for place in step["record"]["places"]
-    }
-    with_gpus = any(place["gpus"] != 0 for step in submission["steps"] for place in step["record"]["places"])
-    scouted = scouting.scout(node.containers, list(places.values()), with_gpus, admitting=_environment_of)
-    for step in submission["steps"]:
-        _check_resumable(node, step["record"]["job"]["resume"])
-        _fit(step["record"], scouted.surveys)
+    records = [step["record"] for step in submission["steps"]]
+    places = {_environment_of(place): place for record in records for place in record["places"]}
+    with_gpus = any(place["gpus"] != 0 for record in records for place in record["places"])
+    pins = {"queue": node.state.name, "snapshots": claims.snapshots_of(records)}
+    scouted = scouting.scout(node.containers, places, with_gpus, admission=pins)
+    for record in records:
+        _check_resumable(node, record["job"]["resume"])
+        _fit(record, scouted.surveys)
     by_site = {
         site_of(places[key]): found for key, found in scouted.surveys.items() if isinstance(found, dict)
     }

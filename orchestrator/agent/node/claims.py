@@ -47,5 +47,10 @@ def on_snapshots(state: NodeState, records: list[Record]) -> list[str]:
     sweeps = [state.batches.get(batch_id)["template"] for batch_id in state.batches.finished_ids()]
     idle = [state.schedules.get(schedule_id) for schedule_id in state.schedules.finished_ids()]
     steps = [step["record"] for schedule in idle for step in schedule["submission"]["steps"]]
-    jobs = [record["job"] for record in (*records, *sweeps, *steps, *(r for _, r in _plans(state))) if record]
+    planned = [record for _, record in _plans(state)]
+    return snapshots_of([*records, *filter(None, sweeps), *steps, *planned])
+
+
+def snapshots_of(records: list[Record]) -> list[str]:
+    jobs = [record["job"] for record in records]
     return sorted({name for job in jobs for name in (job["snapshot"], job["trainer"]) if name})

@@ -12,7 +12,6 @@ from orchestrator.agent.node.volatile import leases_folder
 from orchestrator.protocol.files import locked, names_in, read_json, remove, write_json
 from orchestrator.protocol.records import Place, Record, gpus_held, place_of
 from orchestrator.protocol.shapes import Malformed, conform
-from orchestrator.protocol.trees import digest
 
 T = TypeVar("T")
 
@@ -35,7 +34,7 @@ def _read_shared(path: str, shape: type[T]) -> T | None:
 class Leases:
     def __init__(self, state: NodeState) -> None:
         self._state = state
-        self._name = f"{os.getuid()}-{digest(os.fsencode(state.path))[:12]}.json"
+        self._name = f"{state.name}.json"
 
     def _path(self, name: str) -> str:
         return f"{leases_folder(self._state.home)}/{name}"

@@ -49,7 +49,7 @@ def _scout(node: Node, runs: list[Record], known: dict[str, list[Gpu]]) -> tuple
                 places[site] = place
         except OrchestratorError as error:
             failures[site] = error
-    scouted = scouting.scout(node.containers, list(places.values()), with_gpus)
+    scouted = scouting.scout(node.containers, places, with_gpus)
     scouted.surveys.update(failures)
     return scouted, with_gpus
 

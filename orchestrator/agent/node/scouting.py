@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from orchestrator.agent import nvidia
 from orchestrator.agent.node import proxmox
@@ -13,7 +12,7 @@ from orchestrator.agent.node.leases import Lease
 from orchestrator.agent.node.planner import Site
 from orchestrator.protocol.errors import OrchestratorError
 from orchestrator.protocol.parallel import each
-from orchestrator.protocol.records import Gpu, Place, Sighting, Survey, site_of
+from orchestrator.protocol.records import Gpu, Place, Sighting, Survey
 from orchestrator.protocol.shapes import conform
 from orchestrator.protocol.units import format_size
 
@@ -38,31 +37,29 @@ def _processes_on_gpus() -> dict[str, str]:
 
 
 def scout(
-    containers: Containers,
-    places: list[Place],
-    with_gpus: bool,
-    admitting: Callable[[Place], str] | None = None,
+    containers: Containers, places: dict[str, Place], with_gpus: bool, admission: dict[str, Any] | None = None
 ) -> Scouted:
-    """Surveys are keyed by site, or by `admitting`, which also checks each place's Python environment."""
-    op, key = ("machine.admit", admitting) if admitting else ("machine.survey", site_of)
+    """Surveys have the keys of `places`. With `admission`, they are `machine.admit` with those arguments."""
+    op = "machine.admit" if admission else "machine.survey"
+    arguments = {"with_gpus": with_gpus, **(admission or {})}
     strangers: dict[str, str] = {}
 
     def ask(place: Place | None) -> Survey | None:
         if place is None:
             strangers.update(_processes_on_gpus())
             return None
-        reply = containers.call(
-            place, op, insist=bool(admitting), timeout=_SURVEY_SECONDS, with_gpus=with_gpus
-        )
+        reply = containers.call(place, op, insist=bool(admission), timeout=_SURVEY_SECONDS, **arguments)
         survey = conform(reply.result, Survey)
         survey["gpus"] = list({gpu["uuid"][:80]: gpu for gpu in survey["gpus"][:_MAX_GPUS]}.values())
         survey["cpus"] = max(1, min(survey["cpus"], proxmox.cpu_limit(place["vmid"]) or survey["cpus"]))
         return survey
 
     surveys: dict[str, Survey | OrchestratorError] = {}
-    for place, found in zip(places, each(ask, [*places, None] if with_gpus and places else places)):
+    # None stands for the node, which is asked meanwhile.
+    asked = [*places.values(), None] if with_gpus and places else places.values()
+    for key, found in zip(places, each(ask, asked)):
         assert found is not None
-        surveys[key(place)] = found
+        surveys[key] = found
         for gpu in [] if isinstance(found, OrchestratorError) else found["gpus"]:
             if nvidia.memory_in_use(gpu):
                 strangers.setdefault(gpu["uuid"], "used by a process that is not a run")

@@ -15,6 +15,7 @@ from orchestrator.protocol.errors import NotFound, OrchestratorError
 from orchestrator.protocol.files import locked, names_in, read_bytes, read_json, remove, size_of, write_json
 from orchestrator.protocol.records import SCHEMA, Identity, Record
 from orchestrator.protocol.shapes import conform
+from orchestrator.protocol.trees import digest
 
 Item = TypeVar("Item", bound=Identity)
 
@@ -138,6 +139,7 @@ class NodeState:
     def __init__(self, home: str) -> None:
         self.home = home
         self.path = f"{home}/node-{_machine()}"
+        self.name = f"{os.getuid()}-{digest(os.fsencode(self.path))[:12]}"  # among the node's queues
         self.journal = f"{self.path}/changes.log"
         self.history = f"{self.path}/history.jsonl"
         self.runs = Shelf(f"{self.path}/runs", Record, self.journal)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING
 
+from orchestrator.agent import versions
+from orchestrator.agent.container.pins import Pins
 from orchestrator.agent.container.reclaim import Reclaimer, snapshots_of
 from orchestrator.agent.container.store import SETTLING_SECONDS
 from orchestrator.protocol.errors import OrchestratorError
@@ -36,21 +38,26 @@ def tidy(
     finished: list[str],
     leaving: list[str],
     project: str | None,
+    queue: str,
     needed: list[str] | None,
     unused_code: bool,
     caches: bool,
     dry_run: bool,
 ) -> Tidied:
-    """`needed` is the snapshots that the node's records name, or None if it cannot tell."""
+    """`needed` is the snapshots that the records of `queue` name, or None if it cannot tell."""
     reclaimer, store = Reclaimer(agent.runs_dir(place), dry_run), agent.store(place)
     gone = set(leaving)
     staying = [folder for folder in reclaimer.folders() if folder.id not in gone]
     freed = Freed(copies=0, code=0, caches=0, leftovers=reclaimer.empty_trash())
+    freed["leftovers"] += versions.remove_unused(agent.home, dry_run)
     freed["copies"] = sum(reclaimer.prune(agent.folder(place, run)) for run in finished)
     freed["copies"] += reclaimer.drop_spares(None if project is None else [project])
     if needed is not None:
-        # Other logins on the node have queues of their own, whose runs only their folders tell of.
-        kept = {*needed, *(snapshot for folder in staying for snapshot in snapshots_of(folder))}
+        # Other logins have queues of their own, which only their pins and their runs' folders tell of.
+        pins = Pins(store, queue)
+        kept = {*needed, *pins.of_others(), *(name for folder in staying for name in snapshots_of(folder))}
+        if not dry_run:
+            pins.keep_only(needed)
         released = {name for run in leaving for name in reclaimer.released_by(agent.folder(place, run))}
         before = time.time() - SETTLING_SECONDS if unused_code else 0
         freed["code"], loose = store.collect(

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from orchestrator.agent import nvidia
 from orchestrator.agent.container import environment, resources
+from orchestrator.agent.container.pins import Pins
 from orchestrator.protocol.errors import OrchestratorError
 from orchestrator.protocol.records import Gpu, Place, Survey
 from orchestrator.protocol.server import operation
@@ -27,8 +28,9 @@ def survey(agent: ContainerAgent, place: Place, with_gpus: bool = True) -> Surve
 
 
 @operation
-def admit(agent: ContainerAgent, place: Place, with_gpus: bool) -> Survey:
-    """A survey for a run about to be queued, whose environment must exist."""
+def admit(agent: ContainerAgent, place: Place, with_gpus: bool, queue: str, snapshots: list[str]) -> Survey:
+    """A survey for a run about to be queued, whose environment must exist and whose code must stay."""
     agent.warm_up()
     environment.prefix_of(place)
+    Pins(agent.store(place), queue).add(snapshots)
     return survey(agent, place, with_gpus)

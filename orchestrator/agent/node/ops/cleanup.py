@@ -6,12 +6,13 @@ import contextlib
 import time
 from typing import Any
 
+from orchestrator.agent import versions
 from orchestrator.agent.node import claims, lifecycle, trials
 from orchestrator.agent.node.node import Node
 from orchestrator.agent.node.ops.runs import check_owner
 from orchestrator.agent.node.state import NodeState
 from orchestrator.agent.watcher import wait_until
-from orchestrator.protocol import files
+from orchestrator.protocol import files, placeholder
 from orchestrator.protocol.batches import Batch
 from orchestrator.protocol.errors import NotFound, OrchestratorError
 from orchestrator.protocol.reclaiming import Removal, Tidied
@@ -159,7 +160,10 @@ def collect(
     state = node.state
 
     def is_ours(record: Record) -> bool:
-        mine = who is None or (record["owner"], record["project"]) == (who["owner"], who["project"])
+        holds_a_shell = record["job"]["command"] == placeholder.COMMAND  # which belongs to no project
+        mine = who is None or (
+            record["owner"] == who["owner"] and (record["project"] == who["project"] or holds_a_shell)
+        )
         return mine and site_of(place_of(record)) == site_of(place)
 
     node.containers.peer(place["vmid"], insist=True)
@@ -186,10 +190,13 @@ def collect(
         finished=[record["id"] for record in finished if record["id"] not in gone],
         leaving=sorted(gone),
         project=who and who["project"],
+        queue=state.name,
         needed=needed,
         dry_run=dry_run,
         **choices,  # type: ignore[arg-type]
     )
+    if place["vmid"] and not dry_run:  # not counted, or each of the node's targets would report it
+        versions.remove_unused(state.home, dry_run=False)
     return {
         "removed": removals,
         "spared": spared,

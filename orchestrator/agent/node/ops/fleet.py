@@ -23,9 +23,7 @@ def _user(lease: Lease | None, stranger: str | None) -> dict[str, str | None]:
 def targets(node: Node, places: list[Place], insist: bool) -> list[dict[str, Any]]:
     node.revive()
     each(lambda vmid: node.containers.peer(vmid, insist=insist), {place["vmid"] for place in places})
-    scouted = scouting.scout(
-        node.containers, list({site_of(place): place for place in places}.values()), True
-    )
+    scouted = scouting.scout(node.containers, {site_of(place): place for place in places}, with_gpus=True)
     runs = node.state.runs.active()
     leases = {lease["gpu"]: lease for lease in [*node.leases.foreign(), *node.leases.of(runs)]}
     reports = []
