@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import shlex
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TextIO
 
 import click
 
 from orchestrator.cli import common
 from orchestrator.cli.terminal import Cell, say, show, show_json, show_table
+from orchestrator.client import Client
 from orchestrator.client.cleanup import Removed
+from orchestrator.client.phrases import moment, state_label
 from orchestrator.protocol.errors import OrchestratorError
+from orchestrator.protocol.reclaiming import Removal
 from orchestrator.protocol.units import counted, format_size
 
 _KINDS = {
@@ -28,29 +32,43 @@ _deleting = common.options(
 )
 
 
-def _confirm(rehearse: Callable[[], Removed]) -> None:
+def _note(removal: Removal) -> str:
+    return f"its working folder stays with run {removal['files_with']}" if removal["files_with"] else ""
+
+
+def _show_at_stake(client: Client, removals: list[Removal], target: str | None, to: TextIO) -> None:
+    """Runs that still exist, largest first, with enough of each to recognise it."""
+    runs = {run["id"]: run for run in client.ps(all=True, target=target)} if removals else {}
+    rows: list[list[Cell]] = []
+    for removal in sorted(removals, key=lambda removal: -removal["bytes"]):
+        about: list[Cell] = [""] * 5
+        if run := runs.get(removal["id"]):
+            owner = "" if run["owner"] == client.owner else run["owner"]
+            ended = moment(run["ended"])[:16]
+            about = [run["name"] or "", owner, state_label(run), ended, shlex.join(run["command"])]
+        rows.append([format_size(removal["bytes"]), removal["id"], _note(removal), *about])
+    show_table(["SIZE", "RUN", "NOTE", "NAME", "OWNER", "STATE", "ENDED", "COMMAND"], rows, to=to)
+
+
+def _confirm(client: Client, target: str | None, rehearse: Callable[[], Removed]) -> None:
     """Only a person is asked, and only if something that a job wrote is at stake."""
     if sys.stdin.isatty() and sys.stderr.isatty():
         removed = rehearse()["removed"]
         if size := sum(removal["output_bytes"] for removal in removed):
+            _show_at_stake(client, removed, target, sys.stderr)
             which = f"run {removed[0]['id']}" if len(removed) == 1 else counted(len(removed), "run")
             if not click.confirm(f"Delete {which}, with {format_size(size)} of outputs?", err=True):
                 raise OrchestratorError("Nothing was deleted.")
 
 
-def _show_removed(done: Removed, more: list[list[Cell]]) -> None:
-    rows: list[list[Cell]] = [
-        [
-            format_size(removal["bytes"]),
-            f"run {removal['id']}"
-            + (
-                f"; its working folder stays with run {removal['files_with']}"
-                if removal["files_with"]
-                else ""
-            ),
-        ]
-        for removal in done["removed"]
-    ]
+def _show_removed(client: Client, target: str | None, done: Removed, more: list[list[Cell]]) -> None:
+    rows: list[list[Cell]] = []
+    if done["dry_run"]:
+        _show_at_stake(client, done["removed"], target, sys.stdout)
+    else:
+        for removal in done["removed"]:
+            words = "; ".join(filter(None, (f"run {removal['id']}", _note(removal))))
+            rows.append([format_size(removal["bytes"]), words])
     show_table(None, rows + more)
     show(f"{'Would free' if done['dry_run'] else 'Freed'} {format_size(done['bytes'])}.")
 
@@ -66,13 +84,16 @@ def rm(runs: tuple[str, ...], dry_run: bool, yes: bool, as_json: bool, **given: 
     \b
       orchestrator pull base && orchestrator rm base
     """
-    client = common.client()
+    client, target = common.client(), given["target"]
     if not (yes or dry_run):
         # `last` must mean the same run before and after the question.
-        runs = tuple(client.show(run, target=given["target"])["id"] if run == "last" else run for run in runs)
-        _confirm(lambda: client.rm(*runs, dry_run=True, **given))
+        runs = tuple(client.show(run, target=target)["id"] if run == "last" else run for run in runs)
+        _confirm(client, target, lambda: client.rm(*runs, dry_run=True, **given))
     done = client.rm(*runs, dry_run=dry_run, **given)
-    show_json(done) if as_json else _show_removed(done, [])
+    if as_json:
+        show_json(done)
+    else:
+        _show_removed(client, target, done, [])
 
 
 @click.command()
@@ -91,14 +112,19 @@ def gc(dry_run: bool, yes: bool, as_json: bool, **given: Any) -> None:
       orchestrator gc
       orchestrator gc --outputs --older-than 30d --dry-run
     """
-    client = common.client()
+    client, target = common.client(), given["target"]
     if given["outputs"] and not (yes or dry_run):
-        _confirm(lambda: client.gc(dry_run=True, **given))
+        _confirm(client, target, lambda: client.gc(dry_run=True, **given))
     done = client.gc(dry_run=dry_run, **given)
     for run, holder in done["spared"].items():
         say(f"Run {run} stays: {holder} needs it.")
     if as_json:
-        return show_json(done)
+        show_json(done)
+        return
     sizes: dict[str, Any] = dict(done["freed"])
-    _show_removed(done, [[format_size(sizes[kind]), words] for kind, words in _KINDS.items() if sizes[kind]])
-    return None if given["outputs"] else say("Outputs were kept. See what they take: gc --outputs --dry-run")
+    rest: list[list[Cell]] = [
+        [format_size(sizes[kind]), words] for kind, words in _KINDS.items() if sizes[kind]
+    ]
+    _show_removed(client, target, done, rest)
+    if not given["outputs"]:
+        say("Outputs were kept. See what they take: gc --outputs --dry-run")

@@ -26,6 +26,20 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _PROGRESS_AFTER_SECONDS = 0.4
 
 
+def _new_bars() -> Progress:
+    from rich import console, progress
+
+    return progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.DownloadColumn(),
+        progress.TransferSpeedColumn(),
+        console=console.Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    )
+
+
 class TerminalReporter(Reporter):
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -43,18 +57,7 @@ class TerminalReporter(Reporter):
             return
         with self._lock:
             if self._bars is None:
-                from rich import console, progress
-
-                title = progress.TextColumn("{task.description}", markup=False)
-                columns = (
-                    title,
-                    progress.BarColumn(),
-                    progress.DownloadColumn(),
-                    progress.TransferSpeedColumn(),
-                )
-                self._bars = progress.Progress(
-                    *columns, console=console.Console(stderr=True), transient=True, redirect_stdout=False
-                )
+                self._bars = _new_bars()
                 self._bars.start()
             if label not in self._tasks:
                 self._tasks[label] = self._bars.add_task(printable(label), completed=done)
@@ -106,11 +109,8 @@ def _completions(ctx: click.Context, start: str, names: Callable[[Client], list[
 def complete_target(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
     def names(found: Client) -> list[str]:
         targets = found.inventory["targets"]
-        return [
-            inventories.LOCAL,
-            *targets,
-            *(group for target in targets.values() for group in target["groups"]),
-        ]
+        groups = [group for target in targets.values() for group in target["groups"]]
+        return [inventories.LOCAL, *targets, *groups]
 
     return _completions(ctx, start, names)
 
@@ -148,6 +148,8 @@ target_option = click.option(
     "-t", "--target", metavar="TARGET", shell_complete=complete_target, help="A target or group."
 )
 any_owner_option = click.option("--any-owner", is_flag=True, help="Even if it is someone else's.")
+detach_option = click.option("-d", "--detach", is_flag=True, help="Print the id and return at once.")
+env_option = click.option("-e", "--env", multiple=True, metavar="K=V", help="Set a variable.")
 venv_option = click.option("--venv", metavar="DIR", help="Use this venv on the target.")
 reporting = options(target_option, json_option, inventory_option)
 run_argument = click.argument("run", default="last", shell_complete=complete_run)
@@ -158,11 +160,9 @@ def assignments(pairs: tuple[str, ...], option: str, *, from_environment: bool =
     for pair in pairs:
         name, equals, value = pair.partition("=")
         if not equals:
-            advice = (
-                f" To pass a variable of yours unrecorded, use --secret {name}."
-                if from_environment and name in os.environ
-                else ""
-            )
+            advice = ""
+            if from_environment and name in os.environ:
+                advice = f" To pass a variable of yours unrecorded, use --secret {name}."
             raise click.UsageError(f"{option} takes NAME=VALUE, not {printable(pair)!r}.{advice}")
         values[name] = value
     return values

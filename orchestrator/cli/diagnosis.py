@@ -31,7 +31,10 @@ def diagnose(run: str | None, log: str | None, target: str | None, as_json: bool
         if log
         else client.diagnose(run or "last", target=target)
     )
-    show_json(found) if as_json else diagnosis_report.show_diagnosis(found)
+    if as_json:
+        show_json(found)
+    else:
+        diagnosis_report.show_diagnosis(found)
 
 
 @click.command()
@@ -44,14 +47,14 @@ def stacks(run: str, target: str | None, as_json: bool) -> None:
     """
     found = common.client().stacks(run, target=target)
     if as_json:
-        return show_json(found)
+        show_json(found)
+        return
     if found["saved"]:
         say(f"Run {found['run']} has ended. These were saved while it lived.")
     show(found["text"])
     if found["finding"]["kind"] == "deadlock":
         diagnosis_report.show_finding(found["finding"])
         show(found["finding"]["advice"])
-    return None
 
 
 @click.command()
@@ -59,5 +62,8 @@ def stacks(run: str, target: str | None, as_json: bool) -> None:
 def doctor(target: str | None, as_json: bool) -> None:
     """Check every layer, from SSH down to CUDA."""
     checkups = common.client().doctor(target)
-    show_json(checkups) if as_json else diagnosis_report.show_checkups(checkups)
+    if as_json:
+        show_json(checkups)
+    else:
+        diagnosis_report.show_checkups(checkups)
     raise click.exceptions.Exit(0 if all(checkup["ok"] for checkup in checkups) else 1)

@@ -26,9 +26,8 @@ def _failure(run: Run, fingerprint: str | None) -> str | None:
 
 
 def _state(run: Run) -> Cell:
-    return run["state"] + (f" {run['exit_code']}" if run["state"] == "failed" else ""), STATE_COLOURS[
-        run["state"]
-    ]
+    status = f" {run['exit_code']}" if run["state"] == "failed" else ""
+    return run["state"] + status, STATE_COLOURS[run["state"]]
 
 
 def show_diff(diff: Diff, patches: bool) -> None:

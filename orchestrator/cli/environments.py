@@ -42,8 +42,8 @@ def sync(as_json: bool, **options: Any) -> None:
     with contextlib.closing(LogWriter(sys.stderr)) as output:
         reports = common.client().env_sync(output=output, **options)
     if as_json:
-        return show_json(reports)
+        show_json(reports)
+        return
     for report in reports:
         verb = "now matches" if report["changed"] else "already matches"
         show(f"{report['environment']} on {report['target']} {verb} {report['source']}.")
-    return None

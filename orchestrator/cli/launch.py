@@ -31,26 +31,29 @@ def deploy(dry_run: bool, target: str | None, as_json: bool) -> None:
     """
     done = common.client().deploy(target, dry_run=dry_run)
     if as_json:
-        return show_json(done)
+        show_json(done)
+        return
     if dry_run:
-        for path in done["sent"][: _LISTED_FILES if sys.stdout.isatty() else None]:
+        listed = done["sent"][:_LISTED_FILES] if sys.stdout.isatty() else done["sent"]
+        for path in listed:
             show(f"  {path}")
-    return show(
+        if hidden := len(done["sent"]) - len(listed):
+            show((f"  and {hidden:,} more; a pipe or --json gets them all", "dim"))
+    show(
         f"Snapshot {done['snapshot'][:12]}: {counted(done['files'], 'file')}, {format_size(done['bytes'])}. "
         f"{'Would send' if dry_run else 'Sent'} {counted(done['files_sent'], 'file')} "
         f"({format_size(done['bytes_sent'])}) to {', '.join(done['targets'])}."
     )
 
 
-detach_option = click.option("-d", "--detach", is_flag=True, help="Print the id and return at once.")
 _run_options = common.options(
     click.option("--gpus", metavar="N|all", help="Default: the target's default_gpus, else 1 if it has any."),
     click.option("--name", help="A name to use in place of the id."),
-    detach_option,
+    common.detach_option,
     click.option(
         "--replace", is_flag=True, help="Stop your run of this name (or your last), and take its GPUs."
     ),
-    click.option("-e", "--env", multiple=True, metavar="K=V", help="Set a variable."),
+    common.env_option,
     click.option(
         "--secret", "secrets", multiple=True, metavar="NAME", help="Pass a variable on without recording it."
     ),
@@ -101,12 +104,13 @@ def launch(start: Callable[[Client, Output | None], Run], detach: bool, as_json:
     if detach:
         run = start(client, None)
         if as_json:
-            return show_json(run)
-        waiting = (
-            f" It is queued: {run['queue_reason']}." if run["queue_reason"] not in (None, "starting") else ""
-        )
+            show_json(run)
+            return
+        reason = run["queue_reason"]
+        waiting = "" if reason in (None, "starting") else f" It is queued: {reason}."
         say(f"Run {run['id']} on {run['target']}.{waiting} Follow it: orchestrator logs -f {run['id']}")
-        return show(run["id"])
+        show(run["id"])
+        return
     with contextlib.closing(LogWriter(sys.stderr if as_json else sys.stdout)) as writer:
         run = start(client, writer)
     conclude(client, run)
@@ -121,9 +125,8 @@ def conclude(client: Client, run: Run) -> None:
     if run["note"]:
         say(run["note"], "hint")
     could_not_start = run["note"] and run["exit_code"] in (125, 126, 127)
-    if (
-        run["state"] == "failed" or any(alert["kind"] != "disk-low" for alert in run["alerts"])
-    ) and not could_not_start:
+    went_wrong = run["state"] == "failed" or any(alert["kind"] != "disk-low" for alert in run["alerts"])
+    if went_wrong and not could_not_start:
         from orchestrator.cli.diagnosis_report import show_brief
 
         with contextlib.suppress(OrchestratorError):  # the job's status matters more

@@ -75,15 +75,9 @@ class _Commands(click.Group):
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, section in _SECTIONS.items():
-            commands = {name: self.get_command(ctx, name) for name in section}
+            commands = filter(None, (self.get_command(ctx, name) for name in section))
             with formatter.section(title):
-                formatter.write_dl(
-                    [
-                        (f"{name:<10}", found.get_short_help_str(66))
-                        for name, found in commands.items()
-                        if found
-                    ]
-                )
+                formatter.write_dl([(f"{each.name:<10}", each.get_short_help_str(66)) for each in commands])
 
     def invoke(self, ctx: click.Context) -> object:
         try:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import click
 
-from orchestrator.cli import charts, common
+from orchestrator.cli import charts, common, run_report
 from orchestrator.cli.terminal import Cell, say, show, show_json, show_table
 from orchestrator.client import Client
 from orchestrator.client.glimpses import Curves
@@ -37,7 +37,7 @@ class _Series(NamedTuple):
 
 def _run(client: Client, reference: str, target: str | None) -> Run:
     found = client.show(reference, target=target)
-    if "command" not in found or "trials" in found:
+    if not run_report.is_run(found):
         raise UsageError(
             f"{reference} is not a single run.", f"`orchestrator show {reference}` lists its runs."
         )
@@ -61,25 +61,27 @@ def _chart(name: str, compared: list[_Series], log: bool) -> None:
     legend: list[Cell] = []
     for series, (colour, mark) in zip(compared, itertools.cycle(_STYLES)):
         points = [(point[X], point[MEAN]) for point in series.curves.points.get(name, [])]
-        if points := [(x, math.log10(y)) for x, y in points if y > 0] if log else points:
+        if log:
+            points = [(x, math.log10(y)) for x, y in points if y > 0]
+        if points:
             lines.append(charts.Line(points, colour, None if dots else mark))
             legend.append((f"  {'⣿' if dots else mark} {series.label}", colour))
     if not lines:
-        return say(f"{name} has no value above 0, so it has no place on a log scale.")
+        say(f"{name} has no value above 0, so it has no place on a log scale.")
+        return
     axes = dict.fromkeys(series.curves.axis or "report" for series in compared if series.curves.points)
-    show((name, "bold"), (f" by {' or '.join(axes)}", "dim"), *(legend if compared[1:] else ()))
-    for row in charts.draw(
-        lines, min(_MAX_WIDTH, shutil.get_terminal_size().columns), _HEIGHT, powers_of_ten=log
-    ):
+    show((name, "bold"), (f" by {' or '.join(axes)}", "dim"), *(legend if len(compared) > 1 else ()))
+    width = min(_MAX_WIDTH, shutil.get_terminal_size().columns)
+    for row in charts.draw(lines, width, _HEIGHT, powers_of_ten=log):
         show(*row)
-    return show()
+    show()
 
 
 def _table(names: list[str], compared: list[_Series]) -> None:
     rows = [
         [
             name,
-            series.label if compared[1:] else "",
+            series.label if len(compared) > 1 else "",
             number(series.curves.last[name]),
             number(min(point[LOW] for point in points)),
             number(max(point[HIGH] for point in points)),
@@ -131,21 +133,21 @@ def metrics(
     """
     client = common.client()
     if as_json and len(references) < 2:
-        return show_json(client.metrics(*references, target=target))
+        show_json(client.metrics(*references, target=target))
+        return
     runs = {run["id"]: run for run in all_of(lambda name: _run(client, name, target), references or ["last"])}
     if as_json:
-        return show_json(dict(zip(runs, all_of(client.metrics, runs.values()), strict=True)))
+        show_json(dict(zip(runs, all_of(client.metrics, runs.values()), strict=True)))
+        return
     compared = all_of(lambda run: _series(client, run), runs.values())
     names = list(dict.fromkeys(name for series in compared for name in series.curves.points))
-    for name in wanted if names else ():
-        if name not in names:
-            from orchestrator.config.document import likely
+    if names and (unknown := [name for name in wanted if name not in names]):
+        from orchestrator.config.document import likely
 
-            raise UsageError(f"There is no metric {name!r}.", likely(name, names))
+        raise UsageError(f"There is no metric {unknown[0]!r}.", likely(unknown[0], names))
     chosen = [name for name in wanted if name in names] or names
     for name in chosen if wanted or everything else filter(None, [main_metric(names)]):
         _chart(name, compared, log)
     _table(chosen, compared)
     for series in compared:
         _remark(series, chosen)
-    return None

@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from orchestrator.cli import common, diagnosis_report, run_report, sweep_report
-from orchestrator.cli.launch import conclude, detach_option
+from orchestrator.cli import common, diagnosis_report, run_report, source_report, sweep_report
+from orchestrator.cli.launch import conclude
 from orchestrator.cli.terminal import LogWriter, say, show, show_json, show_table
 from orchestrator.client import Client
 from orchestrator.client.phrases import number
@@ -21,7 +21,10 @@ _set_option = click.option(
 
 def _present_step(client: Client, verb: str, result: Any, explained_later: bool) -> None:
     if verb in ("run", "train"):
-        say(run_report.ending(result)) if explained_later else conclude(client, result)
+        if explained_later:
+            say(run_report.ending(result))
+        else:
+            conclude(client, result)
     elif verb == "sweep":
         sweep_report.show_sweep(result)
     elif verb == "diagnose":
@@ -29,16 +32,16 @@ def _present_step(client: Client, verb: str, result: Any, explained_later: bool)
     elif verb == "doctor":
         diagnosis_report.show_checkups(result)
     elif verb == "src_locate" and result:
-        diagnosis_report.show_site(result[0])
+        source_report.show_site(result[0])
     elif verb == "src_grep":
-        diagnosis_report.show_matches(result)
+        source_report.show_matches(result)
     elif verb == "metrics" and result:
         show(" ".join(f"{name}={number(value)}" for name, value in result[-1].items()))
 
 
 @click.command()
 @click.argument("playbook", type=click.Path(dir_okay=False))
-@detach_option
+@common.detach_option
 @click.option("--dry-run", is_flag=True, help="Check the playbook and list its steps.")
 @_set_option
 @common.reporting
@@ -103,8 +106,9 @@ def add(playbook: str, cron: str, overrides: tuple[str, ...], target: str | None
         playbook, cron, overrides=common.assignments(overrides, "--set"), target=target
     )
     if as_json:
-        return show_json(added)
-    return show(
+        show_json(added)
+        return
+    show(
         f"Schedule {added['id']} on {added['node']} runs snapshot {added['snapshot'][:12]}; "
         "later edits do not reach it.\n"
         f"Next firing: {added['next'].replace('T', ' ')} ({added['zone']})."
@@ -121,16 +125,16 @@ def ls(target: str | None, as_json: bool) -> None:
     elif found:
         rows = [
             [
-                s["id"],
-                s["name"] or "",
-                s["owner"],
-                s["node"],
-                s["cron"],
-                f"{s['next']} {s['zone']}",
-                s["snapshot"][:12],
-                s["last_note"] or "",
+                each["id"],
+                each["name"] or "",
+                each["owner"],
+                each["node"],
+                each["cron"],
+                f"{each['next']} {each['zone']}",
+                each["snapshot"][:12],
+                each["last_note"] or "",
             ]
-            for s in found
+            for each in found
         ]
         show_table(["ID", "NAME", "OWNER", "NODE", "CRON", "NEXT", "SNAPSHOT", "LAST"], rows)
     else:
@@ -144,7 +148,10 @@ def ls(target: str | None, as_json: bool) -> None:
 def rm(name: str, any_owner: bool, target: str | None, as_json: bool) -> None:
     """Remove a schedule and its timer. Its runs stay."""
     removed = common.client().schedule_rm(name, any_owner=any_owner, target=target)
-    show_json(removed) if as_json else say(f"Removed schedule {removed['id']}.")
+    if as_json:
+        show_json(removed)
+    else:
+        say(f"Removed schedule {removed['id']}.")
 
 
 @click.command()
@@ -153,4 +160,7 @@ def rm(name: str, any_owner: bool, target: str | None, as_json: bool) -> None:
 def examples(folder: str, as_json: bool) -> None:
     """Copy the shipped playbooks into your project."""
     written = common.client().examples(folder)
-    show_json(written) if as_json else show("\n".join(written) or f"{folder} has them all already.")
+    if as_json:
+        show_json(written)
+    else:
+        show("\n".join(written) or f"{folder} has them all already.")

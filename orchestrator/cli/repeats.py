@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from orchestrator.cli import common
-from orchestrator.cli.launch import detach_option, launch
+from orchestrator.cli.launch import launch
 from orchestrator.cli.terminal import show, show_json
 from orchestrator.protocol.units import counted, format_size
 
@@ -14,7 +14,7 @@ from orchestrator.protocol.units import counted, format_size
 @common.run_argument
 @click.option("--resume", is_flag=True, help="Go on in its working folder, with what it left there.")
 @click.option("--latest-code", is_flag=True, help="Run the project as it is now.")
-@detach_option
+@common.detach_option
 @common.any_owner_option
 @common.reporting
 def rerun(
@@ -53,9 +53,10 @@ def checkout(run: str, folder: str, target: str | None, as_json: bool) -> None:
     """
     done = common.client().checkout(run, folder, target=target)
     if as_json:
-        return show_json(done)
+        show_json(done)
+        return
     size = f"{counted(done['files'], 'file')} ({format_size(done['bytes'])})"
-    return show(f"Restored the code of run {done['run']}, {size}, into {done['destination']}.")
+    show(f"Restored the code of run {done['run']}, {size}, into {done['destination']}.")
 
 
 @click.command()
@@ -75,4 +76,7 @@ def diff(first: str, second: str, stat: bool, target: str | None, as_json: bool)
     from orchestrator.cli.diff_report import show_diff
 
     found = common.client().diff(first, second, target=target)
-    show_json(found) if as_json else show_diff(found, patches=not stat)
+    if as_json:
+        show_json(found)
+    else:
+        show_diff(found, patches=not stat)

@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import shlex
+from typing import Any
 
 from orchestrator.cli.terminal import Cell, show_table
 from orchestrator.client.phrases import duration, facts, number, state_label
 from orchestrator.protocol.views import Run
+
+
+def is_run(found: dict[str, Any]) -> bool:
+    """As opposed to a sweep or a playbook, which the same names and ids can find."""
+    return "command" in found
 
 
 def ending(run: Run) -> str:
@@ -16,9 +22,8 @@ def ending(run: Run) -> str:
         "lost": "was lost",
     }
     took = f" after {duration(run)}" if duration(run) else ""
-    alerts = (
-        f" It raised alerts: {', '.join(alert['kind'] for alert in run['alerts'])}." if run["alerts"] else ""
-    )
+    kinds = ", ".join(alert["kind"] for alert in run["alerts"])
+    alerts = f" It raised alerts: {kinds}." if kinds else ""
     return f"Run {run['id']} {verbs.get(run['state'], run['state'])}{took}.{alerts}"
 
 

@@ -21,9 +21,13 @@ _surroundings = common.options(
     click.option(
         "--run", metavar="RUN", shell_complete=common.complete_run, help="In that run's working folder."
     ),
-    click.option("-e", "--env", multiple=True, metavar="K=V", help="Set a variable."),
+    common.env_option,
     common.venv_option,
 )
+
+
+def _read_input() -> bytes:
+    return os.read(0, 1 << 20)
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
@@ -56,7 +60,7 @@ def exec_(
             run=run,
             env=common.assignments(env, "-e"),
             venv=venv,
-            stdin=b"" if sys.stdin is None or sys.stdin.isatty() else lambda: os.read(0, 1 << 20),
+            stdin=b"" if sys.stdin is None or sys.stdin.isatty() else _read_input,
             stdout=None if as_json else stdout,
             stderr=None if as_json else stderr,
         )
@@ -115,7 +119,7 @@ def shell(command: tuple[str, ...], env: tuple[str, ...], **options: Any) -> Non
         common.client().shell(command, env=variables, terminal=terminal, **options) as session,
         _handed_over(session) if on_terminal else contextlib.nullcontext(),
     ):
-        session.feed(lambda: os.read(0, 1 << 20))
+        session.feed(_read_input)
         for channel, data in session.output():
             stream = (sys.stderr if channel == STDERR else sys.stdout).buffer
             stream.write(data)

@@ -15,14 +15,11 @@ _COLOURS = {"added": "green", "updated": "green", "moved": "yellow", "left out":
 
 
 def _rows(found: FoundTarget) -> list[list[Cell]]:
-    environments: dict[str, Cell] = (
-        {found["environment"]: found["environment"]} if found["environment"] else {}
-    )
+    chosen = found["environment"]
+    environments: dict[str, Cell] = {chosen: chosen} if chosen else {}
     for item in found["environments"]:
         text = f"{item['kind']} {item['name']}" + (f", torch {item['torch']}" if item["torch"] else "")
-        environments[item["name"]] = (
-            text if item["name"] == found["environment"] else (f"also: {text}", "dim")
-        )
+        environments[item["name"]] = text if item["name"] == chosen else (f"also: {text}", "dim")
     first, *others = environments.values() or [""]
     row: list[Cell] = [
         found["name"] or found["hostname"],
@@ -31,31 +28,31 @@ def _rows(found: FoundTarget) -> list[list[Cell]]:
         (found["action"], _COLOURS.get(found["action"])),
         ", ".join(f"{count} x {model}" for model, count in Counter(found["gpus"]).items()),
     ]
-    return [[*row, first], *([*[""] * len(row), other] for other in others)]
+    blanks: list[Cell] = [""] * len(row)
+    return [[*row, first], *([*blanks, other] for other in others)]
 
 
 def _report(done: Initialized, dry_run: bool) -> None:
     rows = [row for found in done["targets"] for row in _rows(found)]
     show_table(["TARGET", "WHERE", "STATE", "INVENTORY", "GPUS", "ENVIRONMENT"], rows)
-    notes = [
-        f"{found['name'] or found['hostname']}: {found['note']}" for found in done["targets"] if found["note"]
-    ]
-    for note in [*notes, *done["problems"], *([] if rows else ["No containers were found."])]:
-        say(note, "hint")
+    for found in done["targets"]:
+        if found["note"]:
+            say(f"{found['name'] or found['hostname']}: {found['note']}", "hint")
+    for problem in done["problems"]:
+        say(problem, "hint")
+    if not rows:
+        say("No containers were found.", "hint")
     if not done["changed"]:
         say(f"{done['inventory']} needs no change.")
     elif dry_run:
         say(f"{done['inventory']} would be changed.")
     else:
         say(f"Wrote {done['inventory']}.")
-        if names := [found["name"] for found in done["targets"] if found["name"]]:
-            if done["default"] in names:
-                say(f"The default target is {done['default']}. Next: orchestrator doctor", "hint")
-            else:
-                say(
-                    f"Choose a target with -t, or set `default`. Next: orchestrator doctor -t {names[0]}",
-                    "hint",
-                )
+        names = [found["name"] for found in done["targets"] if found["name"]]
+        if done["default"] in names:
+            say(f"The default target is {done['default']}. Next: orchestrator doctor", "hint")
+        elif names:
+            say(f"Choose a target with -t, or set `default`. Next: orchestrator doctor -t {names[0]}", "hint")
 
 
 @click.command()
@@ -85,4 +82,7 @@ def init(host: str | None, as_json: bool, **options: Any) -> None:
       orchestrator init
     """
     done = common.client().init(host, **options)
-    show_json(done) if as_json else _report(done, options["dry_run"])
+    if as_json:
+        show_json(done)
+    else:
+        _report(done, options["dry_run"])

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from orchestrator.cli import common, diagnosis_report
+from orchestrator.cli import common, source_report
 from orchestrator.cli.terminal import say, show, show_json
 
 _search_options = common.options(
@@ -37,12 +37,12 @@ def grep(pattern: str, as_json: bool, **query: Any) -> None:
     """
     matches = common.client().src_grep(pattern, **query)
     if as_json:
-        return show_json(matches)
-    diagnosis_report.show_matches(matches, parted=bool(query["context"]))
+        show_json(matches)
+        return
+    source_report.show_matches(matches, parted=bool(query["context"]))
     if not matches:
         say(f"Nothing in {query['package']} matches.")
         raise click.exceptions.Exit(1)
-    return None
 
 
 @src.command("show")
@@ -57,9 +57,10 @@ def show_(location: str, as_json: bool, **query: Any) -> None:
     """
     excerpt = common.client().src_show(location, **query)
     if as_json:
-        return show_json(excerpt)
+        show_json(excerpt)
+        return
     show((excerpt["path"], "magenta"))
-    return diagnosis_report.show_excerpt(excerpt)
+    source_report.show_excerpt(excerpt)
 
 
 @src.command()
@@ -72,15 +73,14 @@ def locate(words: tuple[str, ...], as_json: bool, **query: Any) -> None:
     \b
       orchestrator src locate 'Detected that you are using FX to symbolically trace'
     """
-    sites = common.client().src_locate(
-        sys.stdin.read(1 << 16) if words == ("-",) else " ".join(words), **query
-    )
+    message = sys.stdin.read(1 << 16) if words == ("-",) else " ".join(words)
+    sites = common.client().src_locate(message, **query)
     if as_json:
-        return show_json(sites)
+        show_json(sites)
+        return
     for index, site in enumerate(sites):
         if index:
             show()
-        diagnosis_report.show_site(site, with_state=index == 0)
+        source_report.show_site(site, with_state=index == 0)
     if not sites:
         raise click.exceptions.Exit(1)
-    return None

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from orchestrator.cli.sweep_report import parameter_names, remark, summary
 from orchestrator.client.phrases import moment, number
-from orchestrator.client.sweep_reports import Sweep, leaderboard
+from orchestrator.client.sweep_reports import Sweep, TrialReport, leaderboard
 
 _COLOURS = ("#2563eb", "#d97706", "#059669", "#db2777", "#7c3aed")
 _STYLE = """
@@ -27,25 +27,26 @@ def _text(value: object) -> str:
     return html.escape(str(value).encode(errors="replace").decode())
 
 
-def _axis(values: Sequence[float], start: float, end: float) -> tuple[Scale, list[float]]:
-    """Logarithmic when the values are positive and span two orders of magnitude."""
-    low, high = min(values), max(values)
-    if low > 0 and high / low >= 100:
-        a, b = math.log10(low), math.log10(high)
-        powers = range(math.ceil(a), math.floor(b) + 1)
-        return (lambda value: start + (end - start) * (math.log10(value) - a) / (b - a)), [
-            10.0**p for p in powers[:: len(powers) // 7 + 1]
-        ]
-    span = high / 4 - low / 4 or abs(high) or 1.0
-    step = min(
-        size
-        for factor in (1, 2, 5, 10)
-        if (size := factor * 10.0 ** math.floor(math.log10(span))) >= span * 0.8
-    )
+def _log_axis(low: float, high: float) -> tuple[Scale, list[float]]:
+    first, last = math.log10(low), math.log10(high)
+    powers = range(math.ceil(first), math.floor(last) + 1)
+    ticks = [10.0**power for power in powers[:: len(powers) // 7 + 1]]
+    return lambda value: (math.log10(value) - first) / (last - first), ticks
+
+
+def _linear_axis(low: float, high: float) -> tuple[Scale, list[float]]:
+    quarter = high / 4 - low / 4 or abs(high) or 1.0  # divided first, or the difference could overflow
+    unit = 10.0 ** math.floor(math.log10(quarter))
+    step = next(factor * unit for factor in (1, 2, 5, 10) if factor * unit >= quarter * 0.8)
     ticks = [step * count for count in range(math.ceil(low / step), math.floor(high / step) + 1)][:9]
-    return (
-        lambda value: start + (end - start) * ((value / 4 - low / 4) / span if high > low else 0.5)
-    ), ticks or [low]
+    return lambda value: (value / 4 - low / 4) / quarter if high > low else 0.5, ticks or [low]
+
+
+def _axis(values: Sequence[float], start: float, end: float) -> tuple[Scale, list[float]]:
+    """Each value's pixel, and the ticks. Positive values that span two decades get a log scale."""
+    low, high = min(values), max(values)
+    share, ticks = _log_axis(low, high) if low > 0 and high / low >= 100 else _linear_axis(low, high)
+    return lambda value: start + (end - start) * share(value), ticks
 
 
 def _chart(
@@ -69,8 +70,8 @@ def _chart(
         for at, name in marks
     ]
     parts.append(
-        f'<text x="{width / 2 + 25}" y="{height - 6}" text-anchor="middle" '
-        f'font-weight="bold">{_text(label)}</text>'
+        f'<text x="{width / 2 + 25}" y="{height - 6}" text-anchor="middle" font-weight="bold">'
+        f"{_text(label)}</text>"
     )
     return (
         f'<svg role="img" width="{width}" viewBox="0 0 {width} {height}">{"".join(parts)}{draw(x, y)}</svg>'
@@ -99,8 +100,8 @@ def _against(sweep: Sweep, name: str) -> str:
     numeric = all(type(setting) in (int, float) for setting in settings)
     names = [] if numeric else list(dict.fromkeys(map(str, settings)))
     points = [
-        (float(s) if numeric else names.index(str(s)), t["value"] or 0)
-        for s, t in zip(settings, trials, strict=True)
+        (float(setting) if numeric else names.index(str(setting)), trial["value"] or 0)
+        for setting, trial in zip(settings, trials, strict=True)
     ]
 
     def draw(x: Scale, y: Scale) -> str:
@@ -119,6 +120,13 @@ def _table(header: Iterable[object], rows: Iterable[tuple[str, Iterable[object]]
     return f"<table><tr>{''.join(f'<th>{_text(title)}</th>' for title in header)}</tr>\n{body}</table>"
 
 
+def _row(trial: TrialReport, names: list[str], top: list[str]) -> tuple[str, list[str]]:
+    run = trial["run"] or "-"
+    look = f' style="color:{_COLOURS[top.index(run)]};font-weight:600"' if run in top else ""
+    settings = [number(trial["params"].get(name)) for name in names]
+    return look, [run, trial["state"], number(trial["value"]), *settings, remark(trial)]
+
+
 def render(sweep: Sweep, curves: dict[str, list[list[float]]]) -> str:
     ranked, names, metric = leaderboard(sweep), parameter_names(sweep), sweep["metric"] or "value"
     top = [
@@ -133,39 +141,21 @@ def render(sweep: Sweep, curves: dict[str, list[list[float]]]) -> str:
     )
     parts = [f"<h1>{title}</h1><p>{_text(byline)}</p>"]
     if drawable := {run: curve for run, curve in curves.items() if len(curve) > 1}:
-        parts.append(
-            f"<h2>{_text(metric)} during each trial; the best are in their leaderboard "
-            f"colours</h2>{_curves(top, drawable)}"
-        )
+        parts.append(f"<h2>{_text(metric)} during each trial; the best are in their leaderboard colours</h2>")
+        parts.append(_curves(top, drawable))
     if sweep["best"]:
-        parts.append(
-            f"<h2>{_text(metric)} against each "
-            f"parameter</h2>{''.join(_against(sweep, name) for name in names[:12])}"
-        )
+        parts.append(f"<h2>{_text(metric)} against each parameter</h2>")
+        parts += [_against(sweep, name) for name in names[:12]]
     if sweep["failures"]:
         groups = [
             ("", (group["count"], group["kind"], group["message"] or "", group["runs"][0]))
             for group in sweep["failures"]
         ]
         parts.append(f"<h2>Failures</h2>{_table(('Trials', 'Kind', 'Message', 'For example'), groups)}")
-    rows = [
-        (
-            f' style="color:{_COLOURS[top.index(trial["run"])]};font-weight:600"'
-            if trial["run"] in top
-            else "",
-            [
-                trial["run"] or "-",
-                trial["state"],
-                number(trial["value"]),
-                *(number(trial["params"].get(name)) for name in names),
-                remark(trial),
-            ],
-        )
-        for trial in ranked
-    ]
+    rows = [_row(trial, names, top) for trial in ranked]
     parts.append(f"<h2>Leaderboard</h2>{_table(['Run', 'State', metric, *names, 'Note'], rows)}")
     head = (
-        '<meta charset="utf-8"><meta name="viewport" '
-        f'content="width=device-width"><title>{title}</title><style>{_STYLE}</style>'
+        '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+        f"<title>{title}</title><style>{_STYLE}</style>"
     )
     return f'<!doctype html><html lang="en"><head>{head}</head><body>{"".join(parts)}</body></html>\n'

@@ -26,17 +26,12 @@ def remark(trial: TrialReport) -> str:
 
 def summary(sweep: Sweep) -> str:
     good = sum(trial["sound"] for trial in sweep["trials"])
-    goal = (
-        f"{'Maximizing' if sweep['maximize'] else 'Minimizing'} {sweep['metric']}. "
-        if sweep["metric"]
-        else ""
-    )
+    aim = "Maximizing" if sweep["maximize"] else "Minimizing"
+    goal = f"{aim} {sweep['metric']}. " if sweep["metric"] else ""
+    tally = f"{good} of {counted(len(sweep['trials']), 'trial')} good, {sweep['gpu_hours']:.2f} GPU-hours."
     note = f" Cut short: {sweep['note'].rstrip('.')}." if sweep["note"] else ""
     stale = " A node does not answer, so its trials are missing." if sweep["stale"] else ""
-    return (
-        f"{goal}{good} of {counted(len(sweep['trials']), 'trial')} good, {sweep['gpu_hours']:.2f} "
-        f"GPU-hours.{note}{stale}"
-    )
+    return goal + tally + note + stale
 
 
 def show_sweep(sweep: Sweep) -> None:
@@ -104,34 +99,11 @@ def _cell(value: object) -> object:
 def as_csv(sweep: Sweep) -> str:
     names, text = parameter_names(sweep), io.StringIO()
     table = csv.writer(text, lineterminator="\n")
-    table.writerow(
-        map(
-            _cell,
-            [
-                "trial",
-                "run",
-                "state",
-                "good",
-                sweep["metric"] or "value",
-                *names,
-                "target",
-                "gpu_hours",
-                "note",
-            ],
-        )
-    )
+    header = ["trial", "run", "state", "good", sweep["metric"] or "value", *names]
+    table.writerow(map(_cell, [*header, "target", "gpu_hours", "note"]))
     for trial in leaderboard(sweep):
-        first = [trial["number"], trial["run"], trial["state"], trial["sound"], trial["value"]]
-        table.writerow(
-            map(
-                _cell,
-                [
-                    *first,
-                    *map(trial["params"].get, names),
-                    trial["target"],
-                    round(trial["gpu_hours"], 4),
-                    remark(trial),
-                ],
-            )
-        )
+        outcome = [trial["number"], trial["run"], trial["state"], trial["sound"], trial["value"]]
+        settings = [trial["params"].get(name) for name in names]
+        rest = [trial["target"], round(trial["gpu_hours"], 4), remark(trial)]
+        table.writerow(map(_cell, [*outcome, *settings, *rest]))
     return text.getvalue()

@@ -26,16 +26,19 @@ def ls(as_json: bool) -> None:
     found = common.client().sweeps()
     rows: list[list[Cell]] = [
         [
-            s["id"],
-            s["name"] or "",
-            s["owner"],
-            (s["state"], STATE_COLOURS[s["state"]]),
-            moment(s["created"]),
-            s["note"] or "",
+            each["id"],
+            each["name"] or "",
+            each["owner"],
+            (each["state"], STATE_COLOURS[each["state"]]),
+            moment(each["created"]),
+            each["note"] or "",
         ]
-        for s in found
+        for each in found
     ]
-    show_json(found) if as_json else show_table(["ID", "NAME", "OWNER", "STATE", "SUBMITTED", "NOTE"], rows)
+    if as_json:
+        show_json(found)
+    else:
+        show_table(["ID", "NAME", "OWNER", "STATE", "SUBMITTED", "NOTE"], rows)
 
 
 @sweep.command()

@@ -11,22 +11,15 @@ from orchestrator.protocol.units import counted, format_size
 
 
 def _gpu_cells(gpu: GpuReport) -> list[Cell]:
-    memory = (
-        f"{(gpu['memory_used'] or 0) / 1024:.0f}/{gpu['memory_total'] / 1024:.0f} GiB"
-        if gpu["memory_total"]
-        else ""
-    )
+    used, total = gpu["memory_used"] or 0, gpu["memory_total"]
+    memory = f"{used / 1024:.0f}/{total / 1024:.0f} GiB" if total else ""
+    load = "" if gpu["utilization"] is None else f"{gpu['utilization']:.0f}%"
     holder: Cell = ("free", "green")
-    if gpu["run"] or gpu["stranger"]:
-        holder = (
-            (f"{gpu['owner']}, run {gpu['run']}", "cyan") if gpu["run"] else (gpu["stranger"] or "", "yellow")
-        )
-    return [
-        f"{gpu['index']} {gpu['name']}",
-        memory,
-        "" if gpu["utilization"] is None else f"{gpu['utilization']:.0f}%",
-        holder,
-    ]
+    if gpu["run"]:
+        holder = (f"{gpu['owner']}, run {gpu['run']}", "cyan")
+    elif gpu["stranger"]:
+        holder = (gpu["stranger"], "yellow")
+    return [f"{gpu['index']} {gpu['name']}", memory, load, holder]
 
 
 def _show_targets(reports: list[TargetReport]) -> None:
@@ -59,7 +52,10 @@ def targets(ctx: click.Context, target: str | None, as_json: bool) -> None:
     """
     if ctx.invoked_subcommand is None:
         reports = common.client().targets(target)
-        show_json(reports) if as_json else _show_targets(reports)
+        if as_json:
+            show_json(reports)
+        else:
+            _show_targets(reports)
 
 
 _named_target = common.options(
@@ -70,7 +66,8 @@ _named_target = common.options(
 
 def _chosen(name: str | None, target: str | None) -> str:
     """Never the default: stopping a container is not a thing to do by leaving a word out."""
-    named = {name, target, click.get_current_context().parent.params["target"]} - {None}  # type: ignore[union-attr]
+    group = click.get_current_context().parent
+    named = {name, target, group.params["target"] if group else None} - {None}
     if len(named) != 1:
         raise click.UsageError("Name one target or group.")
     return str(named.pop())
@@ -85,7 +82,10 @@ def start(name: str | None, target: str | None, as_json: bool) -> None:
       orchestrator targets start gpu-b
     """
     reports = common.client().start_target(_chosen(name, target))
-    show_json(reports) if as_json else _show_targets(reports)
+    if as_json:
+        show_json(reports)
+    else:
+        _show_targets(reports)
 
 
 @targets.command()
@@ -98,7 +98,10 @@ def stop(name: str | None, force: bool, target: str | None, as_json: bool) -> No
       orchestrator targets stop gpu-b
     """
     reports = common.client().stop_target(_chosen(name, target), force=force)
-    show_json(reports) if as_json else _show_targets(reports)
+    if as_json:
+        show_json(reports)
+    else:
+        _show_targets(reports)
 
 
 @click.command()
@@ -107,4 +110,7 @@ def stop(name: str | None, force: bool, target: str | None, as_json: bool) -> No
 def disconnect(as_json: bool) -> None:
     """End this machine's background links. Runs go on."""
     count = common.client().disconnect()
-    show_json({"links": count}) if as_json else say(f"Ended {counted(count, 'link')}.")
+    if as_json:
+        show_json({"links": count})
+    else:
+        say(f"Ended {counted(count, 'link')}.")

@@ -52,13 +52,10 @@ def show_json(document: Any) -> None:
 
 
 def _width(text: str) -> int:
-    return (
-        len(text)
-        if text.isascii()
-        else sum(
-            0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text
-        )
-    )
+    if text.isascii():
+        return len(text)
+    spacing = (character for character in text if not unicodedata.combining(character))
+    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in spacing)
 
 
 def show_table(
@@ -77,25 +74,22 @@ def show_table(
         for row in table
     ]
     widths = [max(_width(row[index][0]) for row in table) for index in range(len(used) - 1)]
-    room = (
-        max(20, (os.get_terminal_size(stream.fileno()).columns or 80) - sum(widths) - 2 * len(widths))
-        if stream.isatty() and header
-        else None
-    )
+    room = None
+    if header and stream.isatty():
+        columns = os.get_terminal_size(stream.fileno()).columns or 80
+        room = max(20, columns - sum(widths) - 2 * len(widths))
     for *first, (last, colour) in table:
         cells: list[Cell] = [
             (text + " " * (width - _width(text) + 2), tint)
             for (text, tint), width in zip(first, widths, strict=True)
         ]
-        show(
-            *cells, (last if room is None or len(last) <= room else last[: room - 1] + "…", colour), to=stream
-        )
+        if room and len(last) > room:
+            last = last[: room - 1] + "…"
+        show(*cells, (last, colour), to=stream)
 
 
 class LogWriter:
-    """A job's bytes: untouched into a pipe or file; on a terminal, less any sequence that could
-    command it.
-    """
+    """A job's bytes: untouched into a pipe or file, and less any harmful sequence on a terminal."""
 
     def __init__(self, stream: TextIO | None = None) -> None:
         self._stream = stream or sys.stdout

@@ -14,12 +14,14 @@ from orchestrator.protocol.units import counted, format_size
 
 def _describe(done: Transfer, as_json: bool) -> None:
     if as_json:
-        return show_json(done)
+        show_json(done)
+        return
     if not (done["files"] or done["kept"] or done["busy"]):
-        return show(f"Run {done['run']} has made no files." if done["run"] else "There are no files to push.")
+        show(f"Run {done['run']} has made no files." if done["run"] else "There are no files to push.")
+        return
     verb, where = ("Pulled", "") if done["run"] else ("Pushed", f" on {done['target']}")
     same = done["files"] - done["files_sent"]
-    return show(
+    show(
         f"{verb} {counted(done['files_sent'], 'file')} ({format_size(done['bytes_sent'])}) "
         f"into {done['destination']}{where}." + (f" Up to date already: {same:,}." if same else "")
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import json
 import sys
@@ -10,6 +11,7 @@ from typing import Any
 import click
 
 from orchestrator.cli import common, run_report
+from orchestrator.cli.run_report import is_run
 from orchestrator.cli.terminal import LogWriter, say, show_json
 from orchestrator.protocol.errors import OrchestratorError
 from orchestrator.protocol.records import GRACE_SECONDS
@@ -31,19 +33,18 @@ def ps(everything: bool, target: str | None, as_json: bool) -> None:
         say("No runs. Start one: orchestrator run -- python train.py")
 
 
-def _is_run(found: dict[str, Any]) -> bool:
-    return "command" in found
-
-
 def _present(found: Any, as_json: bool) -> None:
     if as_json:
         show_json(found)
-    elif _is_run(found):
+    elif is_run(found):
         run_report.show_run(found)
     else:
         from orchestrator.cli.sweep_report import show_playbook, show_sweep
 
-        (show_sweep if "trials" in found else show_playbook)(found)
+        if "trials" in found:
+            show_sweep(found)
+        else:
+            show_playbook(found)
 
 
 @click.command()
@@ -67,11 +68,11 @@ def wait(run: str, target: str | None, as_json: bool) -> None:
       orchestrator wait base && orchestrator pull base
     """
     found = common.client().wait(run, target=target)
-    if _is_run(found) and not as_json:
+    if is_run(found) and not as_json:
         say(" ".join(filter(None, (run_report.ending(found), found["note"]))))
     else:
         _present(found, as_json)
-    raise click.exceptions.Exit(exit_status(found) if _is_run(found) else int(found["state"] != "succeeded"))
+    raise click.exceptions.Exit(exit_status(found) if is_run(found) else int(found["state"] != "succeeded"))
 
 
 @click.command()
@@ -95,8 +96,6 @@ def logs(
             for chunk in chunks:
                 write(chunk)
         return
-    import codecs
-
     sys.stdout.write('{"log": "')
     try:
         for text in codecs.iterdecode(chunks, "utf-8", "replace"):
@@ -105,7 +104,7 @@ def logs(
         sys.stdout.write('"}\n')
 
 
-def grace_seconds(ctx: click.Context, param: click.Parameter, value: str) -> float:
+def _grace_seconds(ctx: click.Context, param: click.Parameter, value: str) -> float:
     try:
         return 0.0 if value in ("0", "0s") else parse_duration(value)
     except ValueError as error:
@@ -116,7 +115,7 @@ grace_option = click.option(
     "--grace",
     default=f"{GRACE_SECONDS:.0f}s",
     metavar="TIME",
-    callback=grace_seconds,
+    callback=_grace_seconds,
     show_default=True,
     help="Between TERM and KILL.",
 )
@@ -130,7 +129,7 @@ def report_stop(found: Any, as_json: bool) -> None:
             f"{found['id']} cannot be told now: its container is down.", "The node will stop it when it can."
         )
     if not as_json:
-        say(run_report.ending(found) if _is_run(found) else f"{found['id']} has {found['state']}.")
+        say(run_report.ending(found) if is_run(found) else f"{found['id']} has {found['state']}.")
 
 
 @click.command()
