@@ -51,7 +51,7 @@ def launch(
                 "No supervisor could be started.", "`orchestrator doctor` checks the target."
             )
         in_background(lambda: _after_launch(agent, folder, order, ambient), delay=0.1)
-    return Sighting(status=folder.look(), latest={})
+    return sighting(folder, folder.look())
 
 
 def _after_launch(
