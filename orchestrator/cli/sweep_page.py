@@ -6,9 +6,9 @@ import html
 import math
 from collections.abc import Callable, Iterable, Sequence
 
-from orchestrator.cli.sweep_report import parameter_names, remark, summary
+from orchestrator.cli.sweep_report import remark, summary
 from orchestrator.client.phrases import moment, number
-from orchestrator.client.sweep_reports import Sweep, TrialReport, leaderboard
+from orchestrator.client.sweep_reports import Sweep, TrialReport, leaderboard, parameter_names
 
 _COLOURS = ("#2563eb", "#d97706", "#059669", "#db2777", "#7c3aed")
 _STYLE = """

@@ -10,14 +10,10 @@ from typing import TextIO
 
 from orchestrator.cli.terminal import Cell, show, show_table
 from orchestrator.client.phrases import STATE_COLOURS, number, printable
-from orchestrator.client.sweep_reports import Playbook, Sweep, TrialReport, leaderboard
+from orchestrator.client.sweep_reports import Playbook, Sweep, TrialReport, leaderboard, parameter_names
 from orchestrator.protocol.units import counted
 
 _SHOWN_TRIALS = 40
-
-
-def parameter_names(sweep: Sweep) -> list[str]:
-    return list(dict.fromkeys(name for trial in sweep["trials"] for name in trial["params"]))
 
 
 def remark(trial: TrialReport) -> str:

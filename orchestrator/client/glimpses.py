@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypedDict
 
-from orchestrator.client.base import Base
+from orchestrator.client.logs import Logs
 from orchestrator.protocol.curves import COUNT, MAX_CURVES, Cursor, CurvesPart, Point, Trend, thinned
-from orchestrator.protocol.errors import ContainerDown, Unreachable
+from orchestrator.protocol.errors import Unreachable
 from orchestrator.protocol.shapes import Malformed, conform
 from orchestrator.protocol.views import Run
 
@@ -41,7 +41,7 @@ def _is_point(point: Point) -> bool:
     return len(point) == COUNT + 1 and point[COUNT] >= 1 and max(map(abs, point)) < 1e150
 
 
-class Glimpses(Base):
+class Glimpses(Logs):
     def _glimpse(self, run: Run, op: str, **args: Any) -> Any:
         """These are asked again and again, so a container known to be down is not tried anew."""
         node, reference = self._locate(run)
@@ -80,11 +80,7 @@ class Glimpses(Base):
 
     def kept_ending(self, run: Run, outage: Unreachable) -> bytes | None:
         """The end of a finished run's log: the node's copy, or this machine's if the node is down too."""
-        node, reference = self._locate(run)
-        if not isinstance(outage, ContainerDown):
-            return self._cache(node).ending(run["id"])
-        found, data = self._ask_node(node, "listing.ending", run=reference, who=self._who)
-        return data if found else None
+        return self._kept_ending(*self._locate(run), outage)
 
     def search_log(self, run: Run, text: str, offset: int, *, backwards: bool = False) -> LogSearch:
         """Looks for `text`, in either case, from a byte offset on or back. A call is brief."""

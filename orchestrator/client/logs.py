@@ -112,7 +112,7 @@ class Logs(Base):
         try:
             first = chunk_of(self._ask_node(node, "runs.read", run=reference, who=self._who, **query))
         except Unreachable as error:
-            return None, iter([self._kept_ending(node, reference, error, tail, grep)])
+            return None, iter([self._kept_lines(node, reference, error, tail, grep)])
         if first.run["state"] == "queued" and not follow:
             self.reporter.notice(f"Run {first.run['id']} has no output yet: {first.run['queue_reason']}.")
         return first.run, self._lines(node, first, follow, tail if grep else None, grep)
@@ -131,15 +131,16 @@ class Logs(Base):
             if chunk.data:
                 yield chunk.data
 
-    def _kept_ending(
+    def _kept_ending(self, node: str, reference: str, error: Unreachable) -> bytes | None:
+        if not isinstance(error, ContainerDown):
+            return self._cache(node).ending(self._last_seen(node, reference, error)["id"])
+        found, data = self._ask_node(node, "listing.ending", run=reference, who=self._who)
+        return data if found else None
+
+    def _kept_lines(
         self, node: str, reference: str, error: Unreachable, tail: int | None, grep: str | None
     ) -> bytes:
-        if isinstance(error, ContainerDown):
-            found, data = self._ask_node(node, "listing.ending", run=reference, who=self._who)
-            ending = data if found else None
-        else:
-            ending = self._cache(node).ending(self._last_seen(node, reference, error)["id"])
-        if ending is None:
+        if (ending := self._kept_ending(node, reference, error)) is None:
             raise error
         self.reporter.notice(f"{error.message} This is only the end of the log, as it was kept.")
         lines = ending.splitlines(keepends=True)

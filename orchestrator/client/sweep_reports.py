@@ -68,6 +68,10 @@ class Playbook(TypedDict):
     steps: list[StepReport]
 
 
+def parameter_names(sweep: Sweep) -> list[str]:
+    return list(dict.fromkeys(name for trial in sweep["trials"] for name in trial["params"]))
+
+
 def leaderboard(sweep: Sweep) -> list[TrialReport]:
     """Sound trials, best first; then the rest in their own order."""
     sign = -1 if sweep["maximize"] else 1

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Literal, TypedDict
 
-from orchestrator.protocol.errors import NotFound, UsageError
+from orchestrator.protocol.errors import NotFound, OrchestratorError, UsageError
+from orchestrator.protocol.records import Identity
 from orchestrator.protocol.views import Run
 
 Kind = Literal["run", "trial", "sweep", "playbook"]
@@ -29,6 +30,13 @@ class Match(_Match, total=False):
 
     run: Run
     sweep: dict[str, Any]  # this node's share
+
+
+def check_owner(item: Identity, who: Who, any_owner: bool) -> None:
+    if item["owner"] != who["owner"] and not any_owner:
+        raise OrchestratorError(
+            f"{item['id']} belongs to {item['owner']}.", "If you are sure, add --any-owner."
+        )
 
 
 def choose(matches: list[Match], reference: str, noun: str = "run") -> Match:

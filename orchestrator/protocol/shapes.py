@@ -11,16 +11,21 @@ from orchestrator.protocol.errors import OrchestratorError
 
 T = TypeVar("T")
 Check = Callable[[Any], bool]
+_REPLY = "The target's reply"
 
 
 class Malformed(OrchestratorError):
     """A value lacks the shape that its type promises."""
 
 
-def conform(value: Any, shape: type[T], source: str = "The target's reply") -> T:
+def malformed(source: str = _REPLY) -> Malformed:
+    return Malformed(f"{source} is malformed.", "`orchestrator doctor` checks the target.")
+
+
+def conform(value: Any, shape: type[T], source: str = _REPLY) -> T:
     """Returns `value` itself, extra keys included, so that old code keeps what newer code wrote."""
     if not _checker(shape)(value):  # type: ignore[arg-type]
-        raise Malformed(f"{source} is malformed.", "`orchestrator doctor` checks the target.")
+        raise malformed(source)
     return value  # type: ignore[no-any-return]
 
 

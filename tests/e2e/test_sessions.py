@@ -13,7 +13,7 @@ import pexpect
 
 from tests.researcher import lab_inventory, until
 
-PROMPT = r"\(\w+\) [^\r\n]*[#$] "
+PROMPT = r"\([\w.-]+\) [^\r\n]*[#$] "
 ECHO_SERVER = """
 import socket, sys, threading
 def echo(connection):

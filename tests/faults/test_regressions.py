@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 
 import psutil
@@ -274,6 +275,10 @@ def test_a_damaged_cache_on_the_laptop_is_done_without(orch, lab, damage):
     orch.sh("true")
     spoil()
     assert orch.sh("cat version").stdout == "one"
+    shutil.rmtree(orch.project / ".git")  # which brings the cache's own empty repository into use
+    orch.sh("true")
+    spoil()
+    assert orch.sh("cat version").stdout == "one"
     spoil()
     lab.relay.refuse()
     assert orch.json("ps", status=None) == []
@@ -307,3 +312,10 @@ def test_a_relative_path_from_a_container_is_not_pushed_to(orch, lab, tmp_path):
     orch.env["PYTHONPATH"] = str(tmp_path / "copy")
     assert "malformed" in orch("push", orch.write("data", "1"), "/tmp/", status=1).stderr
     assert not lab.container_path(200, "/astray").exists()
+
+
+def test_a_job_that_ends_before_its_launch_is_answered_keeps_its_metrics(changed):
+    last_step = "_after_launch(agent, folder, order, ambient), delay=0.1)\n"
+    person = changed(("agent/container/ops/runs.py", last_step, "        time.sleep(1)"))
+    person.sh("echo loss=3")
+    assert person.json("show")["latest"] == {"loss": 3}

@@ -5,16 +5,22 @@ from __future__ import annotations
 import contextlib
 import time
 
-from orchestrator.agent.node import claims, history, lifecycle, scheduler, scouting, sweeps
+from orchestrator.agent.node import claims, history, lifecycle, notifications, scheduler, scouting, sweeps
 from orchestrator.agent.node.node import Node
 from orchestrator.agent.node.scouting import Scouted
-from orchestrator.protocol.batches import Private, Submission
+from orchestrator.protocol.batches import Private, Submission, Webhook
 from orchestrator.protocol.errors import OrchestratorError, UsageError, explained
 from orchestrator.protocol.records import GRACE_SECONDS, Place, Record, Survey, site_of
 from orchestrator.protocol.units import counted
 
 MAX_WAITING_RUNS = 5000
 _HOLD_SECONDS = 120.0
+
+
+def set_webhook(node: Node, submission: Submission, webhook: Webhook | None) -> None:
+    name = notifications.register(node.state, webhook) if webhook else None
+    for step in submission["steps"]:
+        step["record"]["webhook"] = name
 
 
 def _resolved(place: Place, survey: Survey | OrchestratorError) -> Place:

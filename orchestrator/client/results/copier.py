@@ -11,7 +11,7 @@ from orchestrator.client.results.container import Question
 from orchestrator.protocol.copying import items
 from orchestrator.protocol.copying.items import PIECE_BYTES, Arrival, Item, Piece, Standing
 from orchestrator.protocol.frames import Reply
-from orchestrator.protocol.shapes import Malformed, conform
+from orchestrator.protocol.shapes import conform, malformed
 from orchestrator.protocol.trees import digest
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ _FILE_OVERHEAD_BYTES = 4096  # keeps a batch of empty files to a few hundred
 def _one_each(result: object, shape: type[list[T]], count: int) -> list[T]:
     answers = conform(result, shape)
     if len(answers) != count:
-        raise Malformed("The target's reply is malformed.", "`orchestrator doctor` checks the target.")
+        raise malformed()
     return answers
 
 

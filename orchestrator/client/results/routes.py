@@ -15,7 +15,7 @@ from orchestrator.protocol.copying import items, sending
 from orchestrator.protocol.copying.items import Item, Standing
 from orchestrator.protocol.copying.receiving import Destination, Receiver
 from orchestrator.protocol.frames import Reply
-from orchestrator.protocol.shapes import Malformed, conform
+from orchestrator.protocol.shapes import Malformed, conform, malformed
 
 _MAX_LISTING_BYTES = 128 << 20
 
@@ -119,6 +119,8 @@ def to_target(container: Container, source: str, destination: str, force: bool) 
         found = conform(
             container.ask("transfers.locate", listed=early, force=force, **query).result, _Location
         )
+        if not os.path.isabs(found["root"]):
+            raise malformed()
         listed = [{**item, "path": found["renamed"] or item["path"]} for item in listed]
         sink = _there(container, to=Destination(root=found["root"], origin=origin))
         surveyed = standings_in(found["standings"], listed[: len(early)])

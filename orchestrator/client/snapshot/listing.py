@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from orchestrator.protocol.errors import OrchestratorError, UsageError
+from orchestrator.protocol.files import read_bytes, write_atomically
 from orchestrator.protocol.records import Git
 
 if TYPE_CHECKING:
@@ -174,9 +175,9 @@ def _empty_repository(root: str, home: str) -> str:
             "Change to your project's folder. For a command that needs no files, use `orchestrator exec`.",
         )
     path = f"{home}/cache/empty.git"
-    if not os.path.exists(f"{path}/HEAD"):
-        for folder in ("objects", "refs"):
-            os.makedirs(f"{path}/{folder}", exist_ok=True)
-        with open(f"{path}/HEAD", "w") as file:
-            file.write("ref: refs/heads/main\n")
+    for folder in ("objects", "refs"):
+        os.makedirs(f"{path}/{folder}", exist_ok=True)
+    head = b"ref: refs/heads/main\n"
+    if not os.path.exists(f"{path}/HEAD") or read_bytes(f"{path}/HEAD") != head:
+        write_atomically(f"{path}/HEAD", head, durable=False)
     return path

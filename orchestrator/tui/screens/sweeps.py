@@ -13,7 +13,7 @@ from textual.containers import Horizontal, Vertical
 from textual.widgets import Static
 
 from orchestrator.client.phrases import moment, number
-from orchestrator.client.sweep_reports import FailureGroup, Sweep, TrialReport, leaderboard
+from orchestrator.client.sweep_reports import FailureGroup, Sweep, TrialReport, leaderboard, parameter_names
 from orchestrator.protocol.errors import OrchestratorError
 from orchestrator.protocol.views import Run
 from orchestrator.tui.background import in_thread, start_work
@@ -162,8 +162,7 @@ class SweepsScreen(MainPage):
         await self._rest(chosen["id"])
 
     def _parameters(self) -> list[str]:
-        trials = self._sweep["trials"] if self._sweep else []
-        return list(dict.fromkeys(name for trial in trials for name in trial["params"]))
+        return parameter_names(self._sweep) if self._sweep else []
 
     def _result(self, trial: TrialReport, width: int) -> list[Piece]:
         if trial["value"] is not None:

@@ -8,7 +8,6 @@ from typing import Any
 
 from orchestrator.agent.node import history, lifecycle, sweeps, trials
 from orchestrator.agent.node.node import Node
-from orchestrator.agent.node.ops.runs import check_owner
 from orchestrator.agent.watcher import wait_until
 from orchestrator.protocol import verdicts
 from orchestrator.protocol.batches import Batch, Private
@@ -16,7 +15,7 @@ from orchestrator.protocol.errors import OrchestratorError
 from orchestrator.protocol.files import read_json
 from orchestrator.protocol.parallel import each
 from orchestrator.protocol.records import Record
-from orchestrator.protocol.references import Who
+from orchestrator.protocol.references import Who, check_owner
 from orchestrator.protocol.server import operation
 from orchestrator.protocol.views import natural_params, view
 

@@ -9,7 +9,6 @@ from typing import Any
 from orchestrator.agent import versions
 from orchestrator.agent.node import claims, lifecycle, trials
 from orchestrator.agent.node.node import Node
-from orchestrator.agent.node.ops.runs import check_owner
 from orchestrator.agent.node.state import NodeState
 from orchestrator.agent.watcher import wait_until
 from orchestrator.protocol import files, placeholder
@@ -17,7 +16,7 @@ from orchestrator.protocol.batches import Batch
 from orchestrator.protocol.errors import NotFound, OrchestratorError
 from orchestrator.protocol.reclaiming import Removal, Tidied
 from orchestrator.protocol.records import Place, Record, is_over, place_of, site_of
-from orchestrator.protocol.references import Who
+from orchestrator.protocol.references import Who, check_owner
 from orchestrator.protocol.server import operation
 from orchestrator.protocol.shapes import conform
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
-from orchestrator.agent.node import admission, history, lifecycle, notifications
+from orchestrator.agent.node import admission, history, lifecycle
 from orchestrator.agent.node.node import Node
 from orchestrator.agent.node.proxmox import NotHere
 from orchestrator.agent.watcher import wait_until
@@ -13,28 +13,15 @@ from orchestrator.protocol import references
 from orchestrator.protocol.batches import Private, Submission, Webhook
 from orchestrator.protocol.errors import ContainerDown, OrchestratorError
 from orchestrator.protocol.frames import Reply
-from orchestrator.protocol.records import Identity, LogPart, Record, has_ended, is_over, place_of
-from orchestrator.protocol.references import Kind, Match, Who
+from orchestrator.protocol.records import LogPart, Record, has_ended, is_over, place_of
+from orchestrator.protocol.references import Kind, Match, Who, check_owner
 from orchestrator.protocol.server import operation
-from orchestrator.protocol.shapes import Malformed, conform
+from orchestrator.protocol.shapes import conform, malformed
 from orchestrator.protocol.views import Run, view
 
 # A launch answers with the job's first words if they come this soon, and with its end if that follows at
 # once.
 _FIRST_WORDS = {"offset": 0, "size": 1 << 20, "wait": 0.25, "linger": 0.012}
-
-
-def check_owner(item: Identity, who: Who, any_owner: bool) -> None:
-    if item["owner"] != who["owner"] and not any_owner:
-        raise OrchestratorError(
-            f"{item['id']} belongs to {item['owner']}.", "If you are sure, add --any-owner."
-        )
-
-
-def set_webhook(node: Node, submission: Submission, webhook: Webhook | None) -> None:
-    name = notifications.register(node.state, webhook) if webhook else None
-    for step in submission["steps"]:
-        step["record"]["webhook"] = name
 
 
 @operation
@@ -51,7 +38,7 @@ def submit(
     first = submission["steps"][0]
     if upload:
         node.containers.call(first["record"]["places"][0], "snapshots.put", payload, insist=True, **upload)
-    set_webhook(node, submission, webhook)
+    admission.set_webhook(node, submission, webhook)
     admission.accept(node, submission, private)
     if first["search"]:
         return Reply(None)
@@ -87,7 +74,7 @@ def _read(node: Node, record: Record, **query: Any) -> Reply:
         or not 0 <= part["start"] <= part["end"]
         or (plain and part["end"] - part["start"] != len(reply.payload))
     ):
-        raise Malformed("The container's reply is malformed.", "`orchestrator doctor` checks the target.")
+        raise malformed()
     status = part["sighting"]["status"]
     with contextlib.suppress(OSError):  # a full disk on the node must not hide the log
         record = record if is_over(record) else lifecycle.absorb(node, record, part["sighting"])
@@ -135,7 +122,7 @@ def find(
             if match["kind"] in references.RUNS:
                 match["run"] = show(node, match["id"], who)
             elif match["kind"] == "sweep":
-                from orchestrator.agent.node.ops import batches
+                from orchestrator.agent.node.ops import batches  # slow to load, and seldom needed
 
                 match["sweep"] = batches.sweep(node, match["id"])
     return matches

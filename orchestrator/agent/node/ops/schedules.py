@@ -7,11 +7,11 @@ import datetime
 from typing import Any
 
 from orchestrator.agent.node import admission, schedules
+from orchestrator.agent.node.admission import set_webhook
 from orchestrator.agent.node.node import Node
-from orchestrator.agent.node.ops.runs import check_owner, set_webhook
 from orchestrator.protocol import cron
 from orchestrator.protocol.batches import Private, Schedule, Webhook
-from orchestrator.protocol.references import Who
+from orchestrator.protocol.references import Who, check_owner
 from orchestrator.protocol.server import operation
 
 
