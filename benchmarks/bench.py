@@ -49,7 +49,7 @@ def header(*titles: str) -> None:
 
 
 def verdict(ratio: float, target: float) -> str:
-    return f"{ratio:.1f}x" + ("" if ratio >= target else f", **missed** {target:g}x")
+    return f"{ratio:.2f}x" + ("" if ratio >= target else f", **missed** {target:g}x")
 
 
 class Bench:
