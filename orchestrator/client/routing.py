@@ -11,7 +11,13 @@ from orchestrator.config.run_options import RunOptions
 from orchestrator.protocol.errors import OrchestratorError, Unreachable, UsageError
 from orchestrator.protocol.records import Record, place_of, site_of
 from orchestrator.protocol.references import ANYTHING, RUNS, Kind
-from orchestrator.protocol.views import is_finished
+from orchestrator.protocol.views import is_finished, view
+
+
+def _on_several_nodes(reference: str) -> UsageError:
+    return UsageError(
+        f"{reference} runs on several nodes, which never talk to each other.", "`wait` for it instead."
+    )
 
 
 class Routing(Base):
@@ -32,10 +38,7 @@ class Routing(Base):
             if match["kind"] == "sweep" and same_site:
                 nodes, match = self._find(self._best_or_sweep(match["id"], nodes), ANYTHING)
             if len(nodes) > 1:
-                raise UsageError(
-                    f"{reference} runs on several nodes, which never talk to each other.",
-                    "`wait` for it first.",
-                )
+                raise _on_several_nodes(reference)
             if same_site and match["kind"] in RUNS:
                 source = self._record(nodes[0], match["id"])
                 site = site_of(place_of(source)) if source["placement"] else None
@@ -54,11 +57,28 @@ class Routing(Base):
                 )
             return match["id"]
 
-        record["after"] = [resolve(reference, ANYTHING, False) for reference in record["after"]]
+        record["after"] = [
+            resolve(part, ANYTHING, False)
+            for reference in record["after"]
+            for part in ([reference] if steps and reference in steps else self._parts_of(reference))
+        ]
         for wanted in record["job"]["inputs"]:
             best = run_options.input_(wanted["name"], options["inputs"][wanted["name"]])[1]
             wanted["source"] = resolve(wanted["source"], ["sweep"] if best else RUNS, True)
         return self._find_replaced(record, targets) if options.get("replace") else targets
+
+    def _parts_of(self, reference: str) -> list[str]:
+        """Every member of a job that spans containers; for anything else, itself."""
+        from orchestrator.client import gangs
+
+        nodes, match = self._find(reference, ANYTHING)
+        run = view(self._record(nodes[0], match["id"])) if match["kind"] == "run" else None
+        if not (run and run["gang"]):
+            return [reference]
+        members = gangs.members(self, run)
+        if len({node for node, _ in members}) > 1:
+            raise _on_several_nodes(reference)
+        return [member for _, member in members]
 
     def _best_or_sweep(self, sweep_id: str, nodes: list[str]) -> str:
         """A finished sweep's best trial, over all its nodes; or the sweep itself, for the node to wait on."""

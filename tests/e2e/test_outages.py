@@ -175,3 +175,9 @@ def test_a_run_in_a_destroyed_container_can_be_let_go(orch, lab):
     lab.on_node("rm /etc/pve/lxc/200.conf")
     assert orch.json("show", run)["stale"]
     assert orch.json("stop", run)["state"] == "lost"
+    guests = lab.node_path("/etc/pve/.vmlist")
+    guests.write_text('{"ids": {"200": {"node": "pve2", "type": "lxc"}}}')
+    assert "now on the node pve2" in orch("rm", "--yes", run, status=1).stderr
+    guests.write_text('{"ids": {}}')
+    orch("rm", "--yes", run)
+    assert orch.json("ps", "--all") == []

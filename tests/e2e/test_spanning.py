@@ -1,5 +1,7 @@
 """One job in several containers, over gloo."""
 
+import json
+
 import pytest
 
 from tests.researcher import until
@@ -65,3 +67,15 @@ def test_members_that_cannot_reach_each_other_are_refused(orch, lab):
     lab.in_container(201, "for link in $(ls /sys/class/net); do busybox ip link set $link down; done")
     assert "b cannot reach a" in orch.sh("true", "-t", "a,b", status=125).stderr
     assert orch.json("ps", "--all") == []
+
+
+def test_a_run_after_the_job_waits_for_every_member(orch, lab, two_nodes):
+    job = orch.submit("true", "-t", "a,b")
+    later = orch.submit("true", "--after", job)
+    members = {run["id"] for run in orch.json("ps", "--all") if run["gang"] == job}
+    orch("wait", later)
+    state = lab.node_path("/root/.local/state/pct-orchestrator")
+    (record,) = until(lambda: list(state.glob(f"node-*/runs/finished/{later}.json")))
+    assert set(json.loads(record.read_text())["after"]) == members and len(members) == 2
+    wide = orch.submit("true", "-t", "a,c")
+    assert "several nodes" in orch.sh("true", "--after", wide, status=2).stderr

@@ -7,7 +7,7 @@ import time
 from typing import Any
 
 from orchestrator.agent import versions
-from orchestrator.agent.node import claims, lifecycle, trials
+from orchestrator.agent.node import claims, lifecycle, proxmox, trials
 from orchestrator.agent.node.node import Node
 from orchestrator.agent.node.state import NodeState
 from orchestrator.agent.watcher import wait_until
@@ -50,18 +50,24 @@ def _claim_on(record: Record, claimed: dict[str, str], state: NodeState) -> str 
     )
 
 
+def _delete_folders(node: Node, place: Place, ids: list[str], dry_run: bool) -> dict[str, Removal]:
+    try:
+        reply = node.containers.call(place, "disk.remove", insist=True, runs=ids, dry_run=dry_run)
+    except proxmox.NotHere:
+        if str(place["vmid"]) in proxmox.guests():  # it has moved, and its files with it
+            raise
+        return {}
+    return {removal["id"]: removal for removal in conform(reply.result, list[Removal])}
+
+
 def _delete(node: Node, records: list[Record], dry_run: bool) -> list[Removal]:
     by_site: dict[str, list[Record]] = {}
     for record in records:
         by_site.setdefault(site_of(place_of(record)) if record["placement"] else "", []).append(record)
     removals = []
     for site, group in by_site.items():
-        ids, found = [record["id"] for record in group], {}
-        if site:
-            reply = node.containers.call(
-                place_of(group[0]), "disk.remove", insist=True, runs=ids, dry_run=dry_run
-            )
-            found = {removal["id"]: removal for removal in conform(reply.result, list[Removal])}
+        ids = [record["id"] for record in group]
+        found = _delete_folders(node, place_of(group[0]), ids, dry_run) if site else {}
         for run_id in ids:
             removal = found.get(run_id) or Removal(id=run_id, bytes=0, output_bytes=0, files_with=None)
             keeper = removal["files_with"] and removal["files_with"][:20]
