@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import fcntl
 import importlib
 import os
 import sys
@@ -23,6 +25,9 @@ def command(role: str, *arguments: str) -> list[str]:
 
 
 def serve(role: str, *arguments: str) -> None:
+    # Keeps `gc` from this version, also in another container that shares this home.
+    with contextlib.suppress(OSError):
+        fcntl.flock(os.open(CODE_ROOT, os.O_RDONLY), fcntl.LOCK_SH)
     importlib.import_module(f"orchestrator.agent.{_ROLES[role]}").main(*arguments)
 
 

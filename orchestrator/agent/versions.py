@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import glob
 import os
 import time
+from collections.abc import Iterator
 
 from orchestrator.agent import crontab
 from orchestrator.agent.file_trees import delete_tree, size_of_tree
@@ -40,6 +42,16 @@ def _mentions(home: str) -> bytes | None:
     return b"\n".join(lines + _command_lines())
 
 
+@contextlib.contextmanager
+def _unless_held(folder: str) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(descriptor)
+
+
 def remove_unused(home: str, dry_run: bool) -> int:
     """Returns their bytes. A laptop that still has such a version sends it again."""
     folder, freed = f"{home}/agents", 0
@@ -48,7 +60,8 @@ def remove_unused(home: str, dry_run: bool) -> int:
         return 0
     for version in names_in(folder):
         path = f"{folder}/{version}"
-        with contextlib.suppress(FileNotFoundError):  # another `gc` took it
+        # Another `gc` may have taken it, or a process that we cannot see may hold it.
+        with contextlib.suppress(OSError), _unless_held(path):
             if os.fsencode(version) in mentions or os.stat(path).st_mtime > time.time() - _SETTLING_SECONDS:
                 continue
             size = size_of_tree(path)

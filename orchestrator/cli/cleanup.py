@@ -22,7 +22,7 @@ _KINDS = {
     "copies": "working copies of code",
     "code": "snapshots that nothing uses",
     "caches": "compile caches",
-    "leftovers": "leftovers of interrupted work",
+    "leftovers": "old agents, and leftovers of interrupted work",
 }
 _deleting = common.options(
     click.option("--dry-run", is_flag=True, help="Only say what would be freed."),

@@ -36,7 +36,7 @@ class Transfer(TypedDict):
     sent: list[str]
     kept: list[str]  # not replaced: the destination has something of its own there
     busy: list[str]  # not copied: they were being written
-    skipped: list[str]  # not copied: links that lead out of the folder, and in a pull, what is in .git
+    skipped: list[str]  # not copied: links out of the folder; in a pull, .git and code that differs here
 
 
 class TransferIncomplete(OrchestratorError):
@@ -195,6 +195,7 @@ class Transfers(Base):
                 if not (left and pauses):
                     break
                 time.sleep(pauses.pop(0))
+        own_code = {item["path"] for item in listed if item["is_code"]} & copier.kept
         return Transfer(
             run=run,
             target=target,
@@ -204,15 +205,16 @@ class Transfers(Base):
             files_sent=len(copier.copied),
             bytes_sent=copier.bytes_sent,
             sent=sorted(copier.copied),
-            kept=sorted(copier.kept),
+            kept=sorted(copier.kept - own_code),
             busy=left,
-            skipped=sorted(skipped),
+            skipped=sorted(skipped | own_code),
         )
 
     def _concluded(self, done: Transfer, needs_all: bool) -> Transfer:
         if done["skipped"]:
             self.reporter.notice(
-                f"Left out, as links that lead elsewhere or as git's own: {_some(done['skipped'])}."
+                "Left out, as links that lead elsewhere, as git's own, or as code that differs here: "
+                f"{_some(done['skipped'])}."
             )
         busy = f"Still being written, so not copied: {_some(done['busy'])}."
         if done["busy"] and (done["kept"] or not needs_all):

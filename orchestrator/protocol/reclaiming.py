@@ -16,7 +16,7 @@ class Freed(TypedDict):
     copies: int  # of code, in finished runs' folders and in folders made ahead of a launch
     code: int  # snapshots that nothing refers to
     caches: int
-    leftovers: int  # of a removal or a deploy that was interrupted
+    leftovers: int  # old agents, and what an interrupted removal or deploy left
 
 
 class Tidied(TypedDict):

@@ -32,21 +32,23 @@ def stamp() -> str:
     return digest(repr(files).encode())
 
 
-def version() -> str:
-    """The same for the same sources, so that colleagues on one version share one copy."""
-    files = [
-        (entry.path.removeprefix(PACKAGE), digest(read_bytes(entry.path))) for entry in _sources(*_TRAVELLING)
-    ]
-    return digest(repr(files).encode())[:16]
+class Agents:
+    """The sources are read once, so that an upgrade during a login cannot part them from their version."""
 
-
-def archive() -> bytes:
-    import zipfile
-
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as packed:
-        packed.writestr(zipfile.ZipInfo("orchestrator/__init__.py"), "")
+    def __init__(self) -> None:
+        self._files = {"orchestrator/__init__.py": b""}
         for entry in _sources(*_TRAVELLING):
-            name = zipfile.ZipInfo(os.path.relpath(entry.path, os.path.dirname(PACKAGE)))
-            packed.writestr(name, read_bytes(entry.path), zipfile.ZIP_DEFLATED, 1)
-    return buffer.getvalue()
+            self._files[f"orchestrator{entry.path.removeprefix(PACKAGE)}"] = read_bytes(entry.path)
+        # The same for the same sources, so that colleagues on one version share one copy.
+        self.version = digest(repr([(name, digest(data)) for name, data in self._files.items()]).encode())[
+            :16
+        ]
+
+    def archive(self) -> bytes:
+        import zipfile
+
+        buffer = io.BytesIO()
+        with zipfile.ZipFile(buffer, "w") as packed:
+            for name, data in self._files.items():
+                packed.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED, 1)
+        return buffer.getvalue()

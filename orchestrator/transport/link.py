@@ -56,14 +56,14 @@ def _open_remote(
 
 class Link:
     def __init__(self, settings: dict[str, Any], ask: Ask) -> None:
-        name, version = settings["name"], code.version()
+        name, agents = settings["name"], code.Agents()
         self._is_current: Callable[[], bool] = lambda: True
         if settings["endpoint"]["host"] is None:
-            channel = _open_local(settings["home"], settings["moved_home"], version)
+            channel = _open_local(settings["home"], settings["moved_home"], agents.version)
         else:
-            arguments = agent_arguments("node", version, FAR_HOME, *map(str, settings["expected"]))
+            arguments = agent_arguments("node", agents.version, FAR_HOME, *map(str, settings["expected"]))
             channel, self._is_current = _open_remote(name, settings["endpoint"], arguments, ask)
-        if not greet(channel, code.archive, START_SECONDS):
+        if not greet(channel, agents.archive, START_SECONDS):
             complaint = channel.complaint()
             channel.close()
             if problem := python_problem(complaint, f"The node {name}"):

@@ -3,11 +3,15 @@
 import contextlib
 import os
 import random
+import shutil
 import subprocess
+import sys
 
 import pexpect
 import psutil
+import pytest
 
+from orchestrator.protocol.frames import encode
 from tests.faults import product
 from tests.researcher import lab_inventory, until
 
@@ -304,9 +308,44 @@ def test_linked_code_follows_the_run_that_has_the_working_folder(local):
     assert (runs_dir(local) / first / "work/out/config").read_text() == "conf/base.yaml"
 
 
-def test_a_link_to_itself_hinders_neither_pruning_nor_pulling(local):
+def test_linked_code_is_never_pulled_over_the_project(local):
+    local.write("train.py", "old")
+    run = finished(local, "ln -s train.py saved; echo 1 > model")
+    local.write("train.py", "new")
+    for force in ([], ["--force"]):
+        assert local.json("pull", run, "-o", ".", *force)["skipped"] == ["train.py"]
+    assert [(local.project / name).read_text() for name in ("train.py", "model")] == ["new", "1\n"]
+
+
+def test_removing_a_run_that_resumed_gives_the_earlier_one_its_linked_code_back(local):
+    local.write("init.pt", "weights")
+    run = finished(local, "test -L best || ln -s init.pt best")
+    (local.project / "init.pt").unlink()
+    local("rerun", "--resume", "--latest-code", run)
+    local("rm", "last")
+    assert (runs_dir(local) / run / "work/best").read_text() == "weights"
+
+
+def test_gc_spares_agents_that_only_another_container_can_see_in_use(orch, lab):
+    orch("exec", "--", "true")
+    (version,) = lab.container_path(200, f"{HOME}/agents").iterdir()
+    other = shutil.copytree(version, version.with_name("other"))
+    os.utime(other, (1000, 1000))
+    argv = [sys.executable, "-B", other / "orchestrator/agent/main.py", "container", lab.folder]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as outsider:
+        outsider.stdin.write(encode({"id": 1, "op": "none.none", "args": {}}))
+        outsider.stdin.flush()
+        assert outsider.stdout.read(1), "it has started"
+        orch("gc", "-t", "a")
+        assert other.exists()
+    orch("gc", "-t", "a")
+    assert not other.exists()
+
+
+@pytest.mark.parametrize("target", ["best", "best/model.pt"])
+def test_a_link_to_itself_hinders_neither_pruning_nor_pulling(local, target):
     local.write("code.py", "")
-    run = finished(local, "mkdir ckpt; ln -s best ckpt/best")
+    run = finished(local, f"mkdir ckpt; ln -s {target} ckpt/best")
     until(lambda: os.listdir(runs_dir(local) / run / "work") == ["ckpt"])
     done = local.json("pull", run, "ckpt/best")
     assert done["sent"] + done["skipped"] == ["ckpt/best"]

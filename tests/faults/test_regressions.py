@@ -13,6 +13,7 @@ from orchestrator.agent.container.folder import LAUNCH, RunFolder
 from orchestrator.agent.node import containers
 from orchestrator.protocol.errors import ConnectionLost, ContainerDown
 from orchestrator.protocol.peer import Peer
+from orchestrator.transport import code
 from tests.faults import product, saboteur
 from tests.researcher import until
 
@@ -319,3 +320,12 @@ def test_a_job_that_ends_before_its_launch_is_answered_keeps_its_metrics(changed
     person = changed(("agent/container/ops/runs.py", last_step, "        time.sleep(1)"))
     person.sh("echo loss=3")
     assert person.json("show")["latest"] == {"loss": 3}
+
+
+def test_an_upgrade_during_a_login_changes_nothing_that_is_sent(tmp_path, monkeypatch):
+    package = product.copy(tmp_path, [])
+    monkeypatch.setattr(code, "PACKAGE", str(package))
+    agents = code.Agents()
+    before = agents.archive()
+    (package / "agent/main.py").write_text("raise SystemExit")
+    assert agents.archive() == before and code.Agents().version != agents.version

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import fnmatch
 import os
 import re
@@ -42,10 +43,10 @@ class Outputs:
         order = self.holder.order()
         self._subfolder = order["job"]["subfolder"]
         self._links = set(workspace.links_of(self.holder, order))
-        self._code: dict[str, bool] = {
-            path[len(self.root) + 1 :]: is_folder
-            for path, is_folder in pruning.code_in(store, self.holder).items()
-        }
+        code, start = pruning.code_in(store, self.holder, linked_too=True), len(self.root) + 1
+        linked = pruning.linked(self.root, code)
+        self._code = {path[start:]: is_folder for path, is_folder in code.items() if path not in linked}
+        self._linked_code = {path[start:] for path in linked}
 
     def _is_ours(self, path: str) -> bool:
         if path in self._links:
@@ -62,6 +63,7 @@ class Outputs:
                 item["source"] = self._relative_link(path, item["source"])
             if item["kind"] == "file" and self.live and _LOG.search(path):
                 item["kind"] = "log"
+            item["is_code"] = path in self._linked_code
             if self._subfolder:
                 inside = path.startswith(f"{self._subfolder}/")
                 item["path"] = path[len(self._subfolder) + 1 :] if inside else f"{_ELSEWHERE}/{path}"
@@ -85,7 +87,7 @@ class Outputs:
         for count in range(1, len(parts) + 1):
             link = "/".join(parts[:count])
             actual = os.path.realpath(f"{self.root}/{link}")
-            if os.path.islink(actual):  # a loop, as `ln -s best ckpt/best` makes
+            if _is_loop(f"{self.root}/{link}"):
                 yield sending.describe(self.root, link)[0]
                 return
             if os.path.islink(f"{self.root}/{link}") and actual.startswith(f"{self.root}/"):
@@ -100,6 +102,15 @@ class Outputs:
         actual = os.path.realpath(target)
         inside = actual.startswith(f"{self.root}/")
         return os.path.relpath(actual, os.path.dirname(f"{self.root}/{path}")) if inside else target
+
+
+def _is_loop(path: str) -> bool:
+    """As `ln -s best ckpt/best` makes."""
+    try:
+        os.stat(path)
+    except OSError as error:
+        return error.errno == errno.ELOOP
+    return False
 
 
 def _fits(pattern: list[str], parts: list[str]) -> bool:

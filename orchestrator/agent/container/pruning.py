@@ -76,11 +76,11 @@ def _route(link: str) -> list[str]:
     return passed
 
 
-def _linked(root: str, code: dict[str, bool]) -> set[str]:
+def linked(root: str, code: dict[str, bool]) -> set[str]:
     """The part of `code` without which a link of the job's would dangle, or lead to an emptied folder."""
     passed: set[str] = set()
     opened: set[str] = set()
-    links = [link for link in _links_beneath(root) if link not in code]
+    links = [link for link in _links_beneath(root) if link not in code] if code else []
     while links:
         route = _route(links.pop())
         passed.update(route)
@@ -99,8 +99,8 @@ def code_in(store: Store, folder: RunFolder, *, linked_too: bool = False) -> dic
     """
     root = os.path.realpath(folder.work)
     code = dict(_untouched(store, folder.order()["job"]["snapshot"], root))
-    linked = _linked(root, code) if code and not linked_too else set()
-    return {path: is_folder for path, is_folder in code.items() if path not in linked}
+    spared = set() if linked_too else linked(root, code)
+    return {path: is_folder for path, is_folder in code.items() if path not in spared}
 
 
 def prune(store: Store, folder: RunFolder, *, linked_too: bool = False) -> None:

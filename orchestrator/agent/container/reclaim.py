@@ -104,15 +104,12 @@ class Reclaimer:
 
     def _move_work(self, holder: RunFolder, heir: RunFolder) -> None:
         """The two may have run different code, so what the outputs link to is made again from the heir's."""
-        pruning.prune(self._store, holder)
-        has_linked_code = not all(pruning.code_in(self._store, holder, linked_too=True).values())
         pruning.prune(self._store, holder, linked_too=True)
         os.unlink(heir.work)
         os.rename(holder.work, heir.work)
-        if has_linked_code:
-            with contextlib.suppress(OrchestratorError):  # its snapshot may be lost
-                workspace.restore(self._store, heir.order()["job"]["snapshot"], heir.work)
-                pruning.prune(self._store, heir)
+        with contextlib.suppress(OrchestratorError):  # its snapshot may be lost
+            workspace.restore(self._store, heir.order()["job"]["snapshot"], heir.work)
+            pruning.prune(self._store, heir)
 
     def _remove(self, folder: RunFolder) -> None:
         for snapshot in self.released_by(folder):

@@ -22,6 +22,7 @@ class Item(TypedDict):
     modified: int  # nanoseconds
     stamp: str
     settled: bool  # old enough that any further change would show in its stamp
+    is_code: bool  # of the snapshot, and wanted only because an output links to it
 
 
 class Standing(TypedDict):

@@ -119,7 +119,8 @@ class Receiver:
             if earlier and (earlier.stamp, earlier.version) == (standing["stamp"], self._version(item)):
                 return None
             hashes = _hashes(folder, name, found)
-            if not (force or (earlier and earlier.whole == items.whole_of(hashes))):
+            # A run's code may be older than what is here, which may be the project itself.
+            if item["is_code"] or not (force or (earlier and earlier.whole == items.whole_of(hashes))):
                 standing["state"] = "foreign"
             if is_file and item["kind"] != "link":
                 standing.update({"have": hashes, "comparable": found.st_size == item["size"]})

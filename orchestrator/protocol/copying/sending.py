@@ -36,6 +36,7 @@ def describe(root: str, path: str, *, follow: bool = False) -> tuple[Item, int]:
         modified=status.st_mtime_ns,
         stamp=items.stamp_of(status),
         settled=_is_settled(status),
+        is_code=False,
     )
     return item, kind
 
