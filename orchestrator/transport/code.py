@@ -40,9 +40,8 @@ class Agents:
         for entry in _sources(*_TRAVELLING):
             self._files[f"orchestrator{entry.path.removeprefix(PACKAGE)}"] = read_bytes(entry.path)
         # The same for the same sources, so that colleagues on one version share one copy.
-        self.version = digest(repr([(name, digest(data)) for name, data in self._files.items()]).encode())[
-            :16
-        ]
+        hashes = {name: digest(data) for name, data in self._files.items()}
+        self.version = digest(repr(hashes).encode())[:16]
 
     def archive(self) -> bytes:
         import zipfile
