@@ -53,8 +53,8 @@ def test_a_shell_is_a_real_terminal(anywhere):
     assert ask(terminal, "tty").startswith("/dev/") and ask(terminal, "printenv TERM") == "vt100"
     terminal.setwinsize(33, 111)
     until(lambda: ask(terminal, "stty size") == "33 111")
-    program = "signal.signal(signal.SIGCONT, lambda *_: print(7 * 7)); print(6 * 7); time.sleep(600)"
-    terminal.sendline(f"python3 -c 'import signal, time; {program}'")
+    program = "signal.signal(signal.SIGCONT, lambda *_: print(7 * 7)); print(6 * 7)"
+    terminal.sendline(f"python3 -c 'import signal, time; {program}; [time.sleep(0.1) for _ in range(6000)]'")
     terminal.expect("42\r\n")
     terminal.sendcontrol("z")
     terminal.expect("Stopped")

@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pexpect
+import psutil
 import pytest
 
 from tests.lab import Lab, missing_requirements
@@ -227,6 +228,8 @@ def test_ctrl_c_at_a_question_leaves_the_next_command_free_to_ask(laptop, node):
     laptop.change(identity_file=None)
     terminal = laptop.person.terminal(*HELLO)
     terminal.expect("assword.*: ")
+    # Python misses a signal that comes just before a blocking read.
+    until(lambda: psutil.Process(terminal.pid).status() == psutil.STATUS_SLEEPING)
     terminal.sendintr()
     terminal.expect(pexpect.EOF)
     assert laptop.converse(("assword.*: ", node.password))[0] == 0
