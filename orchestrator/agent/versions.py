@@ -44,6 +44,7 @@ def _mentions(home: str) -> bytes | None:
 
 @contextlib.contextmanager
 def _unless_held(folder: str) -> Iterator[None]:
+    """Unlike `files.locked`, it makes no file in the place of a folder that has just gone."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -7,7 +7,7 @@ import functools
 import os
 import pwd
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
@@ -22,7 +22,7 @@ from orchestrator.protocol import references
 from orchestrator.protocol.errors import NotFound, OrchestratorError, Unreachable, UsageError
 from orchestrator.protocol.frames import Reply
 from orchestrator.protocol.parallel import all_of, each
-from orchestrator.protocol.records import Record
+from orchestrator.protocol.records import Record, place_of
 from orchestrator.protocol.references import RUNS, Kind, Match, Who
 from orchestrator.protocol.views import Run
 from orchestrator.transport import code, connector
@@ -182,7 +182,7 @@ class Base:
             return str(wanted["id"])
         if not wanted.endswith(":best"):
             return wanted
-        nodes, match = self._find(wanted.removesuffix(":best"), ["sweep"], look=True)
+        nodes, match = self._find(wanted.removesuffix(":best"), ["sweep"], look=["sweep"])
         best = self._found_sweep(nodes, match)["best"]
         if not (best and best["run"]):
             raise NotFound(
@@ -204,10 +204,13 @@ class Base:
         kinds: list[Kind] = RUNS,
         target: str | None = None,
         *,
-        look: bool = False,
+        look: Sequence[Kind] = (),
         live: bool = False,
     ) -> tuple[list[str], Match]:
-        """What a reference means, and the nodes that have it. Only a sweep can be on several."""
+        """What a reference means, and the nodes that have it. Only a sweep can be on several.
+
+        A match of a kind in `look` may bring the thing itself.
+        """
         reference = self._reference(wanted)
         nodes = self.nodes(target)
         homes = (
@@ -241,6 +244,14 @@ class Base:
             return nodes[0], self._reference(run)
         nodes, match = self._find(run, RUNS, target)
         return nodes[0], match["id"]
+
+    def _destination(self, target: str | None, run: RunLike | None) -> tuple[Target, str | None]:
+        """A target; or a run's, and its id."""
+        if run is None:
+            return self._target(target), None
+        node, reference = self._locate(run, target)
+        record = self._record(node, reference)
+        return Target(node=node, place=place_of(record), groups=[]), record["id"]
 
     def _last_seen(self, node: str, reference: str, error: Unreachable) -> Run:
         """The cached run, or `error` if there is none."""

@@ -12,7 +12,7 @@ from orchestrator.config.inventory import Target
 from orchestrator.protocol.errors import NotFound, OrchestratorError, Unreachable, UsageError
 from orchestrator.protocol.parallel import each
 from orchestrator.protocol.reclaiming import Freed, Removal
-from orchestrator.protocol.references import ANYTHING
+from orchestrator.protocol.references import ANYTHING, RUNS
 from orchestrator.protocol.views import Run, view
 
 
@@ -45,7 +45,7 @@ class Cleanup(Deploys):
         """
         by_node: dict[str, list[str]] = {}
         for run in runs:
-            nodes, match = self._find(run, ANYTHING, target, look=True)
+            nodes, match = self._find(run, ANYTHING, target, look=RUNS)
             is_run = match["kind"] == "run"
             fellows = (
                 self._fellows(match.get("run") or view(self._record(nodes[0], match["id"]))) if is_run else []

@@ -7,9 +7,9 @@ import os
 from collections.abc import Sequence
 from typing import TypedDict
 
-from orchestrator.client.sessions import Sessions, Sink, with_venv
+from orchestrator.client.sessions import Sessions, Sink
 from orchestrator.client.streams import Session
-from orchestrator.config.inventory import Target
+from orchestrator.config.inventory import Target, with_venv
 from orchestrator.protocol.errors import OrchestratorError, UsageError
 
 _KEPT_BYTES = 1500

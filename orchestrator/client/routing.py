@@ -10,7 +10,7 @@ from orchestrator.config.inventory import Target
 from orchestrator.config.run_options import RunOptions
 from orchestrator.protocol.errors import OrchestratorError, Unreachable, UsageError
 from orchestrator.protocol.records import Record, place_of, site_of
-from orchestrator.protocol.references import ANYTHING, RUNS, Kind
+from orchestrator.protocol.references import ANYTHING, RUNS, Kind, Match
 from orchestrator.protocol.views import is_finished, view
 
 
@@ -29,16 +29,17 @@ class Routing(Base):
         `steps` gives the ids of a playbook's earlier steps, by name.
         """
 
-        def resolve(reference: str, kinds: list[Kind], same_site: bool) -> str:
+        def resolve(reference: str, kinds: list[Kind], same_site: bool) -> list[str]:
             nonlocal targets
             if steps and reference in steps:
-                return steps[reference]
+                return [steps[reference]]
             nodes, match = self._find(reference, kinds)
             site = None
             if match["kind"] == "sweep" and same_site:
                 nodes, match = self._find(self._best_or_sweep(match["id"], nodes), ANYTHING)
             if len(nodes) > 1:
                 raise _on_several_nodes(reference)
+            ids = [match["id"]] if same_site else self._parts_of(reference, nodes[0], match)
             if same_site and match["kind"] in RUNS:
                 source = self._record(nodes[0], match["id"])
                 site = site_of(place_of(source)) if source["placement"] else None
@@ -55,28 +56,23 @@ class Routing(Base):
                     "Choose its target with -t"
                     + (", or `pull` its files and `push` them." if same_site else ", or `wait` for it."),
                 )
-            return match["id"]
+            return ids
 
-        record["after"] = [
-            resolve(part, ANYTHING, False)
-            for reference in record["after"]
-            for part in ([reference] if steps and reference in steps else self._parts_of(reference))
-        ]
+        record["after"] = [part for wanted in record["after"] for part in resolve(wanted, ANYTHING, False)]
         for wanted in record["job"]["inputs"]:
             best = run_options.input_(wanted["name"], options["inputs"][wanted["name"]])[1]
-            wanted["source"] = resolve(wanted["source"], ["sweep"] if best else RUNS, True)
+            (wanted["source"],) = resolve(wanted["source"], ["sweep"] if best else RUNS, True)
         return self._find_replaced(record, targets) if options.get("replace") else targets
 
-    def _parts_of(self, reference: str) -> list[str]:
+    def _parts_of(self, reference: str, node: str, match: Match) -> list[str]:
         """Every member of a job that spans containers; for anything else, itself."""
         from orchestrator.client import gangs
 
-        nodes, match = self._find(reference, ANYTHING)
-        run = view(self._record(nodes[0], match["id"])) if match["kind"] == "run" else None
+        run = view(self._record(node, match["id"])) if match["kind"] == "run" else None
         if not (run and run["gang"]):
-            return [reference]
+            return [match["id"]]
         members = gangs.members(self, run)
-        if len({node for node, _ in members}) > 1:
+        if len({home for home, _ in members}) > 1:
             raise _on_several_nodes(reference)
         return [member for _, member in members]
 

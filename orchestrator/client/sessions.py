@@ -13,11 +13,10 @@ from orchestrator.client.runs import Runs
 from orchestrator.client.snapshot import scan
 from orchestrator.client.streams import STDERR, STDOUT, Session
 from orchestrator.config import run_options
-from orchestrator.config.inventory import LOCAL, Target
+from orchestrator.config.inventory import LOCAL, Target, with_venv
 from orchestrator.protocol import placeholder
 from orchestrator.protocol.batches import Step, Submission
 from orchestrator.protocol.errors import OrchestratorError, UsageError
-from orchestrator.protocol.records import place_of
 from orchestrator.protocol.units import counted
 from orchestrator.protocol.views import Run, is_finished
 
@@ -35,19 +34,7 @@ class Completed(NamedTuple):
     stderr: bytes
 
 
-def with_venv(target: Target, venv: str | None) -> Target:
-    return {**target, "place": {**target["place"], "venv": venv, "conda": None}} if venv else target
-
-
 class Sessions(Runs):
-    def _destination(self, target: str | None, run: RunLike | None) -> tuple[Target, str | None]:
-        """A target; or a run's, and its id."""
-        if run is None:
-            return self._target(target), None
-        node, reference = self._locate(run, target)
-        record = self._record(node, reference)
-        return Target(node=node, place=place_of(record), groups=[]), record["id"]
-
     def _open_session(
         self,
         target: Target,

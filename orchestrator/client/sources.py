@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any, TypedDict
 
 from orchestrator.client.base import Base, RunLike
-from orchestrator.config.inventory import Target
+from orchestrator.config.inventory import with_venv
 from orchestrator.protocol.errors import UsageError
-from orchestrator.protocol.records import place_of
 from orchestrator.protocol.shapes import conform
 
 
@@ -82,13 +81,7 @@ class Sources(Base):
     def _search(
         self, op: str, target: str | None, venv: str | None, run: RunLike | None = None, **query: Any
     ) -> Any:
-        if run is None:
-            chosen = self._target(target)
-        else:
-            node, reference = self._locate(run, target)
-            chosen = Target(node=node, place=place_of(self._record(node, reference)), groups=[])
-        if venv:
-            chosen = {**chosen, "place": {**chosen["place"], "venv": venv, "conda": None}}
+        chosen = with_venv(self._destination(target, run)[0], venv)
         return self._ask_target(
             chosen, f"sources.{op}", ambient=self._ambient(chosen["node"]), **query
         ).result

@@ -20,6 +20,7 @@ from orchestrator.protocol.errors import (
 )
 from orchestrator.protocol.frames import Reply
 from orchestrator.protocol.parallel import each
+from orchestrator.protocol.records import snapshots_in
 
 _LAUNCH_PATIENCE_SECONDS = 60.0
 
@@ -101,7 +102,7 @@ class Submissions(Deploys, Drafts, Routing):
         }
         if not snapshots:
             job = submission["steps"][0]["record"]["job"]
-            commit = [[name, None] for name in (job["snapshot"], job["trainer"]) if name]
+            commit = [[name, None] for name in snapshots_in(job)]
             args["upload"] = {"sizes": [], "compressed": False, "commit": commit}
             return self._hand_over(node, args, b"", snapshots, targets[0])
         small = self._guess(targets[0], snapshots) if len(self._distinct(targets)) == 1 else None

@@ -76,7 +76,7 @@ class Sweeps(Runs):
         """
         if nodes and not isinstance(sweep, str):
             return self._show_sweep(nodes, sweep["id"])
-        return self._found_sweep(*self._find(sweep, ["sweep"], target, look=True))
+        return self._found_sweep(*self._find(sweep, ["sweep"], target, look=["sweep"]))
 
     def sweep_curves(self, sweep: str | Sweep = "last") -> dict[str, list[list[float]]]:
         """For each finished trial's run, its metric over time: pairs of a report's number and its value."""

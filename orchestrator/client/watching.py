@@ -11,7 +11,7 @@ from orchestrator.client.sweeps import Sweeps
 from orchestrator.protocol.errors import UsageError
 from orchestrator.protocol.parallel import all_of
 from orchestrator.protocol.records import GRACE_SECONDS
-from orchestrator.protocol.references import ANYTHING
+from orchestrator.protocol.references import ANYTHING, RUNS
 from orchestrator.protocol.views import Run, is_finished
 
 _WATCH_SECONDS = 20.0
@@ -34,7 +34,7 @@ class Watching(Sweeps):
     def show(self, what: str = "last", *, target: str | None = None) -> Any: ...
     def show(self, what: str | Run | Sweep | Playbook = "last", *, target: str | None = None) -> Any:
         """As it is now. A run whose target cannot be reached comes as last seen, marked `stale`."""
-        nodes, match = self._find(what, ANYTHING, target, look=True)
+        nodes, match = self._find(what, ANYTHING, target, look=[*RUNS, "sweep"])
         if match["kind"] == "sweep":
             return self._found_sweep(nodes, match)
         if match["kind"] == "playbook":
@@ -56,7 +56,7 @@ class Watching(Sweeps):
     def wait(self, what: str = "last", *, target: str | None = None) -> Any: ...
     def wait(self, what: str | Run | Sweep | Playbook = "last", *, target: str | None = None) -> Any:
         """Returns it when it has ended. An outage of up to a quarter of an hour is ridden out."""
-        nodes, match = self._find(what, ANYTHING, target, look=True)
+        nodes, match = self._find(what, ANYTHING, target, look=RUNS)
         if match["kind"] == "sweep":
             return self._wait_batch(match["id"], self._show_sweep)
         if match["kind"] == "playbook":
@@ -79,7 +79,7 @@ class Watching(Sweeps):
         """
         if not 0 <= grace <= 86400:
             raise UsageError("The grace period must be from 0 seconds to a day.")
-        nodes, match = self._find(what, ANYTHING, target, look=True, live=True)
+        nodes, match = self._find(what, ANYTHING, target, look=RUNS, live=True)
         if match["kind"] == "sweep":
             return self._stop_batch(nodes, match["id"], grace, any_owner, self._show_sweep)
         if match["kind"] == "playbook":

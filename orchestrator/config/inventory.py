@@ -41,6 +41,10 @@ def bare_target(name: str, node: str) -> Target:
     return Target(node=node, place=place, groups=[])
 
 
+def with_venv(target: Target, venv: str | None) -> Target:
+    return {**target, "place": {**target["place"], "venv": venv, "conda": None}} if venv else target
+
+
 def empty(path: str | None) -> Inventory:
     return Inventory(
         path=path,

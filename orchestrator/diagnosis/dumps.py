@@ -82,5 +82,6 @@ def crashed_stack(lines: list[Line], fatal_error_index: int) -> list[Frame]:
         return []
     dumps = read_dumps(lines[start : start + _MAX_CRASH_REPORT_LINES])
     # The others are headed "Thread", and it "Current thread" or "Stack".
-    crashed = (thread for thread in dumps[0].threads if not thread.heading.text.startswith("Thread"))
+    threads = dumps[0].threads if dumps else []
+    crashed = (thread for thread in threads if not thread.heading.text.startswith("Thread"))
     return next((thread.frames[::-1] for thread in crashed), [])

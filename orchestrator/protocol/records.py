@@ -277,5 +277,9 @@ def site_of(place: Place) -> str:
     return f"{place['vmid'] or ''}:{place['runs_dir'] or ''}"
 
 
+def snapshots_in(job: Job) -> list[str]:
+    return [name for name in (job["snapshot"], job["trainer"]) if name]
+
+
 def place_of(record: Record) -> Place:
     return record["places"][record["placement"]["place"] if record["placement"] else 0]

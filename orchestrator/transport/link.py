@@ -25,9 +25,8 @@ from orchestrator.protocol.shipping import (
     greet,
     python_problem,
 )
-from orchestrator.transport import code, openssh, ssh_config
+from orchestrator.transport import code
 from orchestrator.transport.connector import Ask, SocketStream
-from orchestrator.transport.dialer import Dialer
 from orchestrator.transport.session import START_SECONDS, Channel, no_agent
 
 IDLE_SECONDS = 1800.0
@@ -44,6 +43,9 @@ def _open_local(home: str, moved_home: bool, version: str) -> Channel:
 def _open_remote(
     name: str, endpoint: Endpoint, arguments: list[str], ask: Ask
 ) -> tuple[Channel, Callable[[], bool]]:
+    from orchestrator.transport import openssh, ssh_config
+    from orchestrator.transport.dialer import Dialer
+
     settings = ssh_config.Settings(endpoint)
     command = shlex.join(["python3", *arguments])
     if endpoint["client"] == "openssh" or openssh.is_needed(settings):

@@ -78,9 +78,8 @@ def _lines(file: TextIO) -> Iterator[Row]:
 
 def _parse(line: str) -> object:
     try:
-        return json.loads(
-            line.rstrip().removesuffix(",")
-        )  # as a list leaves it when its brackets are cut off
+        # A list whose brackets were cut off leaves a comma.
+        return json.loads(line.rstrip().removesuffix(","))
     except ValueError:
         return BadRow("not one whole JSON value on its line")
     except RecursionError:

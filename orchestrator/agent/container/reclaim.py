@@ -13,6 +13,7 @@ from orchestrator.agent.file_trees import delete_tree, mount_points, size_of_tre
 from orchestrator.protocol.errors import OrchestratorError
 from orchestrator.protocol.files import locked, names_in
 from orchestrator.protocol.reclaiming import Removal
+from orchestrator.protocol.records import snapshots_in
 
 
 class Reclaimer:
@@ -155,6 +156,5 @@ class Reclaimer:
 
 def snapshots_of(folder: RunFolder) -> list[str]:
     with contextlib.suppress(OrchestratorError):  # a power cut can leave the order empty
-        job = folder.order()["job"]
-        return list(filter(None, (job["snapshot"], job["trainer"])))
+        return snapshots_in(folder.order()["job"])
     return []

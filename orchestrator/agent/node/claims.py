@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from orchestrator.agent.node import planner
 from orchestrator.agent.node.state import NodeState
-from orchestrator.protocol.records import Record, is_over, is_waiting
+from orchestrator.protocol.records import Record, is_over, is_waiting, snapshots_in
 
 
 def unfinished(state: NodeState) -> Iterator[tuple[str, Record]]:
@@ -52,5 +52,4 @@ def on_snapshots(state: NodeState, records: list[Record]) -> list[str]:
 
 
 def snapshots_of(records: list[Record]) -> list[str]:
-    jobs = [record["job"] for record in records]
-    return sorted({name for job in jobs for name in (job["snapshot"], job["trainer"]) if name})
+    return sorted({name for record in records for name in snapshots_in(record["job"])})

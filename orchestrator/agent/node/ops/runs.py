@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 from orchestrator.agent.node import admission, history, lifecycle
@@ -114,10 +115,11 @@ def read(
 
 @operation
 def find(
-    node: Node, reference: str, who: Who, kinds: list[Kind], look: bool = False, live: bool = False
+    node: Node, reference: str, who: Who, kinds: list[Kind], look: Sequence[Kind] = (), live: bool = False
 ) -> list[Match]:
     matches = history.find(node.state, reference, who, kinds, live)
-    for match in matches if look and len(matches) == 1 else ():
+    if len(matches) == 1 and matches[0]["kind"] in look:
+        match = matches[0]
         with contextlib.suppress(OrchestratorError):  # if this is the one meant, the next request says why
             if match["kind"] in references.RUNS:
                 match["run"] = show(node, match["id"], who)

@@ -7,7 +7,6 @@ import datetime
 from typing import Any
 
 from orchestrator.agent.node import admission, schedules
-from orchestrator.agent.node.admission import set_webhook
 from orchestrator.agent.node.node import Node
 from orchestrator.protocol import cron
 from orchestrator.protocol.batches import Private, Schedule, Webhook
@@ -31,7 +30,7 @@ def _report(schedule: Schedule) -> dict[str, Any]:
 @operation
 def add(node: Node, schedule: Schedule, private: Private | None, webhook: Webhook | None) -> dict[str, Any]:
     admission.examine(node, copy.deepcopy(schedule["submission"]))  # refuse now what would fail at night
-    set_webhook(node, schedule["submission"], webhook)
+    admission.set_webhook(node, schedule["submission"], webhook)
     with node.state.lock():
         if private and schedule["private"]:
             node.secrets.keep(schedule["private"], private)
